@@ -1,0 +1,1 @@
+"""Tables in, text out. Nothing here knows the engine."""

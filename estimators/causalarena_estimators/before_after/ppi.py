@@ -1,0 +1,24 @@
+from causalarena import Context, Estimate, Estimator
+from causalarena.problems import BeforeAfter
+from causalarena_estimators.before_after.means import sum_of_means
+
+
+class PredictionPowered(Estimator[BeforeAfter]):
+    """The mean change in predictions, corrected by the model's errors on labelled people.
+
+    Estimates the ATT, however poor the model, if the labelled are a random subset and the controls share the
+    treated people's distribution of baseline measurements and untreated outcomes. Proposition 3 of the paper.
+    """
+
+    name = "ppi"
+    estimands = ("att",)
+
+    def estimate(self, data: BeforeAfter, context: Context) -> Estimate:
+        unlabeled, labeled, controls = data.treated.unlabeled, data.treated.labeled, data.controls.labeled
+        return sum_of_means(
+            {
+                "unlabelled treated people": unlabeled.pred_post - unlabeled.pred_pre,
+                "labelled treated people": labeled.outcome - labeled.pred_post,
+                "labelled controls": controls.pred_pre - controls.outcome,
+            }
+        )

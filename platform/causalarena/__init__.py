@@ -1,0 +1,38 @@
+"""Find out which causal estimator to trust, by simulation against a known truth."""
+
+from importlib import import_module
+from typing import TYPE_CHECKING, Any
+
+from causalarena.errors import InfrastructureError, InputError
+
+if TYPE_CHECKING:
+    from causalarena.api import export, leaderboard, list_plugins, load, run, ui
+    from causalarena.plugin import Context, Estimate, Estimator, NotApplicable, Sample, Scenario
+
+__all__ = [
+    "Context",
+    "Estimate",
+    "Estimator",
+    "InfrastructureError",
+    "InputError",
+    "NotApplicable",
+    "Sample",
+    "Scenario",
+    "export",
+    "leaderboard",
+    "list_plugins",
+    "load",
+    "run",
+    "ui",
+]
+
+
+def __getattr__(name: str) -> Any:
+    # Loaded on first use, so that `--help` imports no NumPy and a worker no pandas.
+    if name not in __all__:
+        raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
+    return getattr(import_module("causalarena.plugin" if name[0].isupper() else "causalarena.api"), name)
+
+
+def __dir__() -> list[str]:
+    return __all__

@@ -1,0 +1,3 @@
+from causalarena.cli import main
+
+main()

@@ -1,0 +1,25 @@
+"""The command line: thin commands over the Python functions."""
+
+import logging
+import sys
+
+from causalarena.cli.commands import app
+from causalarena.errors import InfrastructureError, InputError
+
+
+class _ToStandardError(logging.Handler):
+    """Looks the stream up each time, since the progress bar swaps it to keep itself at the bottom."""
+
+    def emit(self, record: logging.LogRecord) -> None:
+        print(self.format(record), file=sys.stderr)
+
+
+def main() -> None:
+    logger = logging.getLogger("causalarena")
+    logger.setLevel(logging.INFO)
+    logger.handlers, logger.propagate = [_ToStandardError()], False
+    try:
+        app(prog_name="causalarena")
+    except (InputError, InfrastructureError) as error:
+        logger.error("error: %s", error)
+        sys.exit(2 if isinstance(error, InputError) else 3)

@@ -1,0 +1,1 @@
+"""Running blocks of fits, in this process or on Ray."""

@@ -1,0 +1,95 @@
+"""Checking what plugins return, and reducing it to the numbers of a row."""
+
+import math
+import reprlib
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+import numpy as np
+
+from causalarena.plugin import Estimate, Sample
+from causalarena.rows import Scores
+
+Truth = Mapping[str, float | np.ndarray]
+
+
+class BadAnswer(Exception):
+    """A plugin returned something that the contract does not allow."""
+
+
+def truth_of(sample: Any, declared: Sequence[str]) -> Truth:
+    if not isinstance(sample, Sample) or not hasattr(sample.truth, "items"):
+        raise BadAnswer(f"simulate must return Sample(data, truth={{estimand: value}}), not {reprlib.repr(sample)}")
+    for estimand in sample.truth:
+        if estimand not in declared:
+            raise BadAnswer(f"there is a truth for {estimand!r}, which the scenario does not declare")
+    return {estimand: _finite(value, "the truth") for estimand, value in sample.truth.items()}
+
+
+def estimates_of(answer: Any, declared: Sequence[str]) -> dict[str, Estimate]:
+    estimates = {}
+    for estimate in answer if isinstance(answer, list | tuple) else (answer,):
+        if not isinstance(estimate, Estimate):
+            raise BadAnswer(f"estimate must return an Estimate or a list of them, not {type(estimate).__name__}")
+        if estimate.estimand not in declared:
+            raise BadAnswer(f"there is an estimate of {estimate.estimand!r}, which the estimator does not declare")
+        if estimate.estimand in estimates:
+            raise BadAnswer(f"there are two estimates of {estimate.estimand!r}")
+        estimates[estimate.estimand] = estimate
+    return estimates
+
+
+def score(estimate: Estimate, truth: float | np.ndarray, quantile: float) -> Scores:
+    value = _finite(estimate.value, "the estimate")
+    if isinstance(value, float) and isinstance(truth, float):
+        mae = abs(value - truth)
+        mse = mae * mae
+    else:
+        if np.ndim(value) and np.ndim(truth) and np.shape(value) != np.shape(truth):
+            raise BadAnswer(f"the estimate has shape {np.shape(value)} and the truth {np.shape(truth)}")
+        errors = np.abs(value - truth)
+        value, truth, mae, mse = (float(np.mean(x)) for x in (value, truth, errors, errors**2))
+
+    se, lower, upper = (_scalar(estimate.se, "se"), _scalar(estimate.lower, "lower"), _scalar(estimate.upper, "upper"))
+    if se is not None and se < 0:
+        raise BadAnswer(f"se is negative: {se}")
+    if lower is None and upper is None:
+        if se is not None:
+            lower, upper = value - quantile * se, value + quantile * se
+    elif lower is None or upper is None:
+        raise BadAnswer("give both limits; for a one-sided interval make the other infinite")
+    elif lower > upper or lower == math.inf or upper == -math.inf:
+        raise BadAnswer(f"the interval from {lower} to {upper} is empty")
+    return Scores(value, se, lower, upper, truth, mae, mse)
+
+
+def diagnostics_of(diagnostics: Mapping[str, Any]) -> dict[str, float]:
+    try:
+        return {str(name): float(value) for name, value in diagnostics.items()}
+    except (AttributeError, TypeError, ValueError):
+        raise BadAnswer(f"diagnostics must map names to numbers, not {reprlib.repr(diagnostics)}") from None
+
+
+def _finite(value: Any, what: str) -> float | np.ndarray:
+    if isinstance(value, float):
+        if not math.isfinite(value):
+            raise BadAnswer(f"{what} is not finite: {value}")
+        return float(value)
+    array = np.asarray(value)
+    if array.dtype.kind not in "biuf" or not array.size:
+        raise BadAnswer(f"{what} must be a number or an array of numbers, not {reprlib.repr(value)}")
+    if not np.isfinite(array).all():
+        raise BadAnswer(f"{what} is not finite: {array[~np.isfinite(array)][0]}")
+    return array.astype(float) if array.ndim else float(array)
+
+
+def _scalar(value: Any, what: str) -> float | None:
+    if value is None:
+        return None
+    if not isinstance(value, float):
+        if np.size(value) != 1 or np.asarray(value).dtype.kind not in "iuf":
+            raise BadAnswer(f"{what} must be one number, not {reprlib.repr(value)}")
+        value = np.asarray(value).item()
+    if math.isnan(value):
+        raise BadAnswer(f"{what} is NaN")
+    return float(value)

@@ -1,0 +1,98 @@
+"""What a plugin may draw on besides its parameters and its data."""
+
+from collections.abc import Callable
+from contextlib import AbstractContextManager, nullcontext
+from copy import deepcopy
+from dataclasses import dataclass, field
+from time import perf_counter
+from typing import Any, TypeVar
+
+import numpy as np
+
+from causalarena.plugin.digest import digest
+
+Result = TypeVar("Result")
+
+
+@dataclass(slots=True)
+class SharedSteps:
+    """The outcomes of shared steps, and their costs in seconds."""
+
+    outcomes: dict[Any, tuple[Any, Exception | None, float]] = field(default_factory=dict)
+    off_the_clock: Callable[[], AbstractContextManager] = nullcontext
+
+
+class Context:
+    """Randomness, the confidence level, the device, and work shared with other plugins.
+
+    The engine makes one for each call. To try a plugin by hand, `Context(seed=1)` will do.
+    """
+
+    __slots__ = (
+        "_replicate",
+        "_rng",
+        "_seed",
+        "_steps",
+        "_stream",
+        "device",
+        "level",
+        "shared_seconds",
+        "waited_seconds",
+    )
+
+    def __init__(
+        self,
+        seed: int = 0,
+        replicate: int = 0,
+        level: float = 0.95,
+        device: str = "cpu",
+        stream: int | None = None,
+        steps: SharedSteps | None = None,
+    ) -> None:
+        self.level = level
+        self.device = device
+        self.shared_seconds = 0.0  # what the shared steps asked for cost, whoever computed them
+        self.waited_seconds = 0.0  # how long this caller spent inside `shared`
+        self._seed = seed
+        self._replicate = replicate
+        self._stream = seed if stream is None else stream
+        self._steps = steps or SharedSteps()
+        self._rng: np.random.Generator | None = None
+
+    @property
+    def rng(self) -> np.random.Generator:
+        if self._rng is None:
+            entropy = np.random.SeedSequence(self._stream, spawn_key=(self._replicate,))
+            self._rng = np.random.Generator(np.random.PCG64(entropy))
+        return self._rng
+
+    def shared(self, step: Callable[..., Result], *args: Any) -> Result:
+        """Return `step(context, *args)`, computed once for everyone who asks alike in this replicate.
+
+        The step has its own random stream, and arguments and results are copied, so it never matters who
+        asks first.
+        """
+        asked = perf_counter()
+        name = getattr(step, "__qualname__", type(step).__qualname__)
+        stream = int.from_bytes(digest(self._seed, name, args))
+        key = (step, stream, self._replicate, self.device)
+        if key not in self._steps.outcomes:
+            self._steps.outcomes[key] = self._compute(step, args, stream)
+        result, error, seconds = self._steps.outcomes[key]
+        result = deepcopy(result)
+        self.shared_seconds += seconds
+        self.waited_seconds += perf_counter() - asked
+        if error is not None:
+            raise error
+        return result
+
+    def _compute(self, step: Callable, args: tuple, stream: int) -> tuple[Any, Exception | None, float]:
+        own = Context(self._seed, self._replicate, self.level, self.device, stream, self._steps)
+        result = error = None
+        started = perf_counter()
+        with self._steps.off_the_clock():
+            try:
+                result = step(own, *deepcopy(args))
+            except Exception as raised:
+                error = raised
+        return result, error, perf_counter() - started - own.waited_seconds + own.shared_seconds

@@ -1,0 +1,92 @@
+"""What a scenario and an estimator are."""
+
+from abc import abstractmethod
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field
+from types import GenericAlias
+from typing import TYPE_CHECKING, Any, ClassVar, Generic, TypeVar
+
+from numpy.typing import ArrayLike
+from pydantic import BaseModel, ConfigDict
+
+from causalarena.plugin.context import Context
+from causalarena.plugin.sources import note_imported_sources
+
+Data = TypeVar("Data")
+
+
+class NotApplicable(Exception):
+    """Raise this, with the reason, where a method is undefined. It counts as no failure."""
+
+
+@dataclass(frozen=True)
+class Sample(Generic[Data]):
+    """One simulated data set, and the true value of each estimand that is defined for it."""
+
+    data: Data
+    truth: Mapping[str, ArrayLike]
+    diagnostics: Mapping[str, float] = field(default_factory=dict)
+
+
+@dataclass(frozen=True)
+class Estimate:
+    """An answer for one estimand.
+
+    With `se` alone the interval is normal at `context.level`. Limits may come without an SE, and may be
+    infinite. `value` may hold one effect per unit; the SE and the limits are then those of its mean.
+    """
+
+    estimand: str
+    value: ArrayLike
+    se: float | None = None
+    lower: float | None = None
+    upper: float | None = None
+    diagnostics: Mapping[str, float] = field(default_factory=dict)
+
+
+class Plugin(BaseModel):
+    """Fields are parameters: typed, validated and frozen. Class variables are declarations."""
+
+    model_config = ConfigDict(frozen=True, extra="forbid", validate_default=True, protected_namespaces=())
+
+    name: ClassVar[str]
+    estimands: ClassVar[tuple[str, ...]]
+    cpus: ClassVar[float] = 1
+    gpus: ClassVar[float] = 0
+
+    def __init_subclass__(cls, **kwargs: Any) -> None:
+        super().__init_subclass__(**kwargs)
+        note_imported_sources()
+
+    if not TYPE_CHECKING:
+        # pydantic would make `Estimator[Draws]` a new class, which exists on the driver and on no worker.
+        __class_getitem__ = classmethod(GenericAlias)
+
+
+class Scenario(Plugin, Generic[Data]):
+    """Simulates data and knows the truth."""
+
+    shared_across: ClassVar[tuple[str, ...]] = ()
+    """Cells that differ only in these parameters run together, so that they share `context.shared` steps."""
+
+    @abstractmethod
+    def simulate(self, context: Context) -> Sample[Data]:
+        """Draw one data set, taking all randomness from `context`."""
+
+    def oracle(self, context: Context) -> Mapping[str, float] | None:
+        """The truth found by brute force, if the scenario offers it."""
+        return None
+
+
+class Estimator(Plugin, Generic[Data]):
+    """Sees the data only."""
+
+    @abstractmethod
+    def estimate(self, data: Data, context: Context) -> Estimate | Sequence[Estimate]:
+        """Fit one data set, taking all randomness from `context`."""
+
+    def estimate_many(
+        self, datasets: Sequence[Data], contexts: Sequence[Context]
+    ) -> Sequence[Estimate | Sequence[Estimate]]:
+        """Fit several replicates of one cell. Override this where fitting them together is faster."""
+        return [self.estimate(data, context) for data, context in zip(datasets, contexts, strict=True)]

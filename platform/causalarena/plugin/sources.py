@@ -1,0 +1,62 @@
+"""Which modules are the user's own, and what their files held when they were imported."""
+
+import site
+import sys
+import sysconfig
+from contextlib import suppress
+from importlib.machinery import ModuleSpec, PathFinder
+from pathlib import Path
+
+ENGINE = "causalarena"
+LIBRARY_FOLDERS = (
+    *(sysconfig.get_path(name) for name in ("stdlib", "platstdlib", "purelib", "platlib")),
+    *site.getsitepackages(),
+    site.getusersitepackages(),
+)
+
+_as_imported: dict[str, tuple[ModuleSpec, bytes]] = {}
+
+
+def is_own(spec: ModuleSpec) -> bool:
+    """Whether a module is neither the engine, nor the standard library, nor an installed package."""
+    places = [spec.origin] if spec.has_location else list(spec.submodule_search_locations or ())
+    return spec.name.partition(".")[0] != ENGINE and any(
+        not str(place).startswith(LIBRARY_FOLDERS) and "site-packages" not in str(place) for place in places
+    )
+
+
+def locate(name: str) -> ModuleSpec | None:
+    """Find what importing `name` in a fresh process would load, without importing anything."""
+    package, _, leaf = name.rpartition(".")
+    if not package:
+        return next(filter(None, (finder.find_spec(name, None) for finder in sys.meta_path)), None)
+    parent = locate(package)
+    folders = list(parent.submodule_search_locations or ()) if parent else []
+    # Asked by its full name, the finder would need the parent of a namespace package imported.
+    if spec := PathFinder.find_spec(leaf, folders):
+        spec.name = name
+        if spec.origin is None:
+            spec.submodule_search_locations = [str(Path(f, leaf)) for f in folders if Path(f, leaf).is_dir()]
+    return spec
+
+
+def is_importable(module: str) -> bool:
+    """Whether a worker gets this very module by importing its name."""
+    if module == "__main__" or (spec := locate(module)) is None:
+        return False
+    loaded = getattr(sys.modules.get(module), "__spec__", None)
+    return loaded is None or not is_own(loaded) or loaded.origin == spec.origin
+
+
+def note_imported_sources() -> None:
+    """Remember the source of the user's modules, so that a later edit is not mistaken for running code."""
+    for name, module in sys.modules.copy().items():
+        spec = getattr(module, "__spec__", None)
+        if spec and spec.has_location and is_own(spec) and source_as_imported(name) is None:
+            with suppress(OSError):
+                _as_imported[name] = (spec, Path(spec.origin).read_bytes())
+
+
+def source_as_imported(name: str) -> bytes | None:
+    spec, source = _as_imported.get(name, (None, None))
+    return source if spec is getattr(sys.modules.get(name), "__spec__", None) else None

@@ -1,0 +1,1 @@
+"""The Parquet record of a sweep, and the views of it."""

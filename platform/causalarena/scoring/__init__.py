@@ -1,0 +1,1 @@
+"""From fits to measures with Monte Carlo errors, and from measures to ranks."""

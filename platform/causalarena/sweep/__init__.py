@@ -1,0 +1,1 @@
+"""From a sweep file to cells, methods and blocks of work."""

@@ -1,0 +1,129 @@
+"""The fits that are still to do, as blocks of consecutive replicates."""
+
+from collections import defaultdict, deque
+from collections.abc import Iterable, Mapping
+from dataclasses import dataclass, field, replace
+from itertools import pairwise
+
+import numpy as np
+
+from causalarena.plugin import Estimator
+from causalarena.sweep.identity import hash_of
+from causalarena.sweep.loading import Cell, Method, Sweep
+
+STACK = 16
+"""`estimate_many` gets the replicates that have the same quotient by this, whatever the number of workers."""
+
+Position = tuple[int, int]
+"""A cell of a block and one of its entrants, or SIMULATION."""
+SIMULATION = -1
+
+
+@dataclass(frozen=True, slots=True)
+class Entrant:
+    method: Method
+    estimands: tuple[str, ...]
+
+
+@dataclass(frozen=True, slots=True)
+class Block:
+    cells: tuple[tuple[Cell, tuple[Entrant, ...]], ...]
+    replicates: range
+    cpus: float
+    gpus: float
+    stack: int
+    fatal: Mapping[Position, tuple[str, str]] = field(default_factory=dict)
+    """In a block of one replicate: the calls known to kill a worker, with the status and message to store."""
+
+    @property
+    def width(self) -> int:
+        """Fits for each replicate."""
+        return sum(len(entrants) for _, entrants in self.cells)
+
+    @property
+    def fits(self) -> int:
+        return self.width * len(self.replicates)
+
+    def between(self, start: int | None, stop: int | None) -> "Block":
+        first, end = self.replicates.start, self.replicates.stop
+        first, end = max(first, start or 0), end if stop is None else min(end, stop)
+        return replace(self, replicates=range(first, max(first, end)))
+
+    def stack_end(self, replicate: int) -> int:
+        return min((replicate // self.stack + 1) * self.stack, self.replicates.stop)
+
+
+def plan(sweep: Sweep, stored: Mapping[tuple[int, int], np.ndarray]) -> list[Block]:
+    """`stored` gives the replicates already done, by the index of the cell and of the method."""
+    design = sweep.design
+    families = [
+        hash_of(variant.name, {k: v for k, v in variant.parameters.items() if k not in cell.scenario.shared_across})
+        for variant, cell in zip(design.cells, sweep.cells, strict=True)
+    ]
+    groups = defaultdict(list)
+    for i, j, estimands in design.pairs():
+        if len(stored.get((i, j), ())) < design.replicates:
+            scenario, method = sweep.cells[i].scenario, sweep.methods[j]
+            needs = (max(scenario.cpus, method.cpus), max(scenario.gpus, method.gpus))
+            groups[families[i], needs].append((i, j, Entrant(method, tuple(estimands))))
+
+    blocks = []
+    for (_, (cpus, gpus)), members in groups.items():
+        missing = np.ones((len(members), design.replicates), dtype=bool)
+        for row, (i, j, _) in zip(missing, members, strict=True):
+            row[stored.get((i, j), [])] = False
+        changes = np.flatnonzero((missing[:, 1:] != missing[:, :-1]).any(axis=0)) + 1
+        for start, stop in pairwise([0, *changes.tolist(), design.replicates]):
+            entrants = defaultdict(list)
+            for member in np.flatnonzero(missing[:, start]):
+                entrants[members[member][0]].append(members[member][2])
+            if entrants:
+                cells = tuple((sweep.cells[i], tuple(waiting)) for i, waiting in entrants.items())
+                stacks = any(is_batched(e.method.estimator) for _, waiting in cells for e in waiting)
+                blocks.append(Block(cells, range(start, stop), cpus, gpus, STACK if stacks else 1))
+    return blocks
+
+
+def is_batched(estimator: Estimator) -> bool:
+    return type(estimator).estimate_many is not Estimator.estimate_many
+
+
+class Backlog:
+    """Hands out tasks, each a list of blocks that need the same resources and should take about a second.
+
+    The size is a guess from the last task's pace. A worker that got too much hands the rest back.
+    """
+
+    SECONDS = 1.0
+
+    def __init__(self, blocks: Iterable[Block]) -> None:
+        self._blocks = deque(blocks)
+        self._retries: deque[list[Block]] = deque()
+        self._quota = 1
+
+    def __bool__(self) -> bool:
+        return bool(self._blocks or self._retries)
+
+    def take(self) -> list[Block]:
+        if self._retries:
+            return self._retries.popleft()
+        task: list[Block] = []
+        room, needs = self._quota, (self._blocks[0].cpus, self._blocks[0].gpus)
+        while room > 0 and self._blocks and (self._blocks[0].cpus, self._blocks[0].gpus) == needs:
+            block = self._blocks.popleft()
+            cut = block.stack_end(block.replicates.start + (room - 1) // block.width)
+            task.append(block.between(None, cut))
+            self.put_back([block.between(cut, None)])
+            room -= task[-1].fits
+        return task
+
+    def put_back(self, blocks: list[Block]) -> None:
+        self._blocks.extendleft(block for block in reversed(blocks) if block.replicates)
+
+    def retry(self, blocks: list[Block]) -> None:
+        """Hand these out as one task, with nothing added that could kill it."""
+        if task := [block for block in blocks if block.replicates]:
+            self._retries.append(task)
+
+    def note_pace(self, fits: int, seconds: float) -> None:
+        self._quota = max(1, round(fits * self.SECONDS / max(seconds, 1e-6)))

@@ -1,0 +1,106 @@
+"""A sweep as plain data, and where in its file each value stands."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass
+from importlib.metadata import entry_points
+from importlib.resources import files
+from pathlib import Path
+from typing import Any
+
+from ruamel.yaml import YAML, MappingNode, Node, SequenceNode
+from ruamel.yaml.error import YAMLError
+
+from causalarena.errors import InputError, describe, unknown
+
+MAX_BYTES = 1_000_000
+MAX_VALUES = 1_000_000
+
+Place = tuple[str | int, ...]
+
+
+@dataclass(frozen=True)
+class Document:
+    content: Mapping[str, Any]
+    file: Path | None = None
+    root: Node | None = None
+    overridden: frozenset[str] = frozenset()
+
+    def resolve(self, key: str, path: str | Path) -> Path:
+        """A path is relative to the sweep file that holds it."""
+        folder = self.file.parent if self.file and key not in self.overridden else Path()
+        return (folder / Path(path).expanduser()).resolve()
+
+    def fault(self, place: Place, message: str) -> InputError:
+        if self.root is None or (place and place[0] in self.overridden):
+            return InputError(message)
+        node, line = self.root, self.root.start_mark.line
+        for step in place:
+            if isinstance(node, MappingNode):
+                key, node = next(((k, v) for k, v in node.value if k.value == str(step)), (None, node))
+                line = key.start_mark.line if key else line
+            elif isinstance(node, SequenceNode) and isinstance(step, int) and step < len(node.value):
+                node = node.value[step]
+                line = node.start_mark.line
+        return InputError(f"{self.file}, line {line + 1}: {message}")
+
+
+def bundled_sweeps() -> dict[str, Path]:
+    """The YAML files of the packages that register under `causalarena.sweeps`, by stem."""
+    folders = (Path(str(files(point.module))) for point in entry_points(group="causalarena.sweeps"))
+    return {file.stem: file for folder in folders for file in sorted(folder.glob("*.yaml"))}
+
+
+def read_document(source: str | Path | Mapping[str, Any] | None, overrides: Mapping[str, Any]) -> Document:
+    if source is None or isinstance(source, Mapping):
+        return Document({"name": "sweep", **(source or {}), **overrides})
+    file = Path(source).expanduser()
+    if not file.is_file():
+        bundled = bundled_sweeps()
+        if str(source) not in bundled:
+            problem = f"there is no sweep file {source}"
+            raise InputError(
+                problem if file.suffix else f"{problem}, and {unknown('bundled sweep', str(source), bundled)}"
+            )
+        file = bundled[str(source)]
+    content, root = _parse(file)
+    return Document({"name": file.stem, **content, **overrides}, file, root, frozenset(overrides))
+
+
+def _parse(file: Path) -> tuple[dict[str, Any], Node]:
+    if file.stat().st_size > MAX_BYTES:
+        raise InputError(f"{file} is larger than the limit of {MAX_BYTES:,} bytes for a sweep file")
+    try:
+        text = file.read_text(encoding="utf-8-sig")
+        yaml = YAML(typ="safe", pure=True)
+        root = yaml.compose(text)
+        if not isinstance(root, MappingNode):
+            raise InputError(f"{file} must hold keys such as replicates, scenarios and estimators")
+        _check_nodes(file, root)
+        return yaml.constructor.construct_document(root), root
+    except YAMLError as error:
+        mark = getattr(error, "problem_mark", None)
+        place = f"{file}, line {mark.line + 1}" if mark else file
+        raise InputError(f"{place}: not valid YAML: {getattr(error, 'problem', None) or error}") from None
+    except UnicodeError:
+        raise InputError(f"{file} is not UTF-8 text; save it as UTF-8") from None
+    except InputError:
+        raise
+    except (OSError, RecursionError, TypeError, ValueError) as error:
+        raise InputError(f"cannot read {file}: {describe(error)}") from None
+
+
+def _check_nodes(file: Path, root: Node) -> None:
+    """Refuse repeated keys, and aliases that would expand without end."""
+    waiting = [root]
+    for node in waiting:
+        if len(waiting) > MAX_VALUES:
+            raise InputError(f"{file} expands to more than the limit of {MAX_VALUES:,} values")
+        if isinstance(node, SequenceNode):
+            waiting.extend(node.value)
+        elif isinstance(node, MappingNode):
+            seen = set()
+            for key, value in node.value:
+                if str(key.value) in seen:
+                    raise InputError(f"{file}, line {key.start_mark.line + 1}: the key {key.value!r} is repeated")
+                seen.add(str(key.value))
+                waiting.append(value)

@@ -1,0 +1,222 @@
+"""Turning a sweep's keys and values into plugins that are ready to run. Every refusal happens here."""
+
+import inspect
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
+from dataclasses import dataclass, replace
+from pathlib import Path
+from typing import Annotated, Any
+
+from pydantic import BaseModel, Field, field_validator
+
+from causalarena.design import Design, Variant
+from causalarena.errors import InputError
+from causalarena.plugin import Estimator, Plugin, Scenario
+from causalarena.plugin.declarations import problem_type, resource_fault, shared_estimands
+from causalarena.plugin.discovery import Registry
+from causalarena.plugin.files import import_file, importing_from
+from causalarena.plugin.fingerprint import Fingerprint, fingerprint
+from causalarena.sweep.document import Document, read_document
+from causalarena.sweep.grid import Grid, read_grid
+from causalarena.sweep.identity import hash_of, label_of, parameters_of, stream_of
+from causalarena.sweep.published import read_published
+from causalarena.sweep.validation import validate
+
+MAX_CELLS = 100_000
+MAX_METHODS = 10_000
+MAX_PAIRS = 1_000_000
+MAX_FITS = 100_000_000
+
+
+class Settings(BaseModel):
+    name: Annotated[str, Field(min_length=1, max_length=100, coerce_numbers_to_str=True)]
+    seed: Annotated[int, Field(ge=0)] = 0
+    replicates: Annotated[int, Field(ge=1)]
+    level: Annotated[float, Field(gt=0, lt=1)] = 0.95
+    timeout: Annotated[float, Field(ge=0.001, le=1e7)] | None = None
+    plugins: list[Any] = []
+    scenarios: Annotated[list[Any], Field(min_length=1)]
+    estimators: Annotated[list[Any], Field(min_length=1)]
+    published: str | Path | None = None
+
+    @field_validator("name")
+    @classmethod
+    def _names_a_folder(cls, name: str) -> str:
+        if set(name) & set("/\\") or not name.strip(". ") or not name.isprintable():
+            raise ValueError("it names the results folder, so it cannot be a path")
+        return name
+
+
+@dataclass(frozen=True, slots=True)
+class Cell:
+    scenario: Scenario
+    key: str
+    stream: int
+
+
+@dataclass(frozen=True, slots=True)
+class Method:
+    estimator: Estimator
+    key: str
+    stream: int
+    cpus: float
+    gpus: float
+
+
+@dataclass(frozen=True)
+class Sweep:
+    """`cells` and `methods` are in the order of the design's."""
+
+    design: Design
+    cells: list[Cell]
+    methods: list[Method]
+    timeout: float | None
+    fingerprints: list[Fingerprint]
+
+
+@contextmanager
+def load_sweep(source: str | Path | Mapping[str, Any] | None, overrides: Mapping[str, Any]) -> Iterator[Sweep]:
+    """The sweep's plugin files can be imported for as long as the context lasts."""
+    document = read_document(source, overrides)
+    settings = validate(Settings, document.content, "key", document.fault)
+    with load_plugins(document, settings.plugins) as registry:
+        yield _build(document, settings, registry)
+
+
+@contextmanager
+def load_plugins(document: Document, plugins: list[Any]) -> Iterator[Registry]:
+    """The installed plugins, with those of the given files and classes."""
+    paths = {i: document.resolve("plugins", p) for i, p in enumerate(plugins) if isinstance(p, str | Path)}
+    files = list(paths.values())
+    registry = Registry()
+    with importing_from(files):
+        for position, plugin in enumerate(plugins):
+            try:
+                if position in paths:
+                    registry.add_module(import_file(paths[position], files))
+                elif inspect.isclass(plugin) and issubclass(plugin, Plugin):
+                    registry.add(plugin)
+                else:
+                    raise InputError(f"plugins holds Python files or plugin classes, not {plugin!r}")
+            except InputError as error:
+                raise document.fault(("plugins", position), str(error)) from error.__cause__
+        yield registry
+
+
+def _build(document: Document, settings: Settings, registry: Registry) -> Sweep:
+    scenarios = [read_grid(document, "scenario", i, e, registry) for i, e in enumerate(settings.scenarios)]
+    estimators = [read_grid(document, "estimator", i, e, registry) for i, e in enumerate(settings.estimators)]
+    estimands = _pair_up(document, scenarios, estimators)
+    _check_size(document, scenarios, estimators, estimands, settings.replicates)
+    prints = {plugin: fingerprint(plugin) for plugin in {grid.plugin for grid in scenarios + estimators}}
+
+    cells: dict[str, tuple[Variant, Cell]] = {}  # grids may overlap
+    for grid in scenarios:
+        for scenario in grid:
+            assert isinstance(scenario, Scenario)
+            variant = _variant(scenario, prints[grid.plugin], settings)
+            cell = Cell(scenario, variant.key, stream_of(settings.seed, "scenario", scenario))
+            cells.setdefault(variant.key, (variant, cell))
+
+    methods: list[tuple[Variant, Method]] = []
+    labels: dict[str, str] = {}
+    for grid in estimators:
+        for variant, method in _methods(grid, prints[grid.plugin], settings):
+            if variant.key in labels:
+                raise grid.fault((), f"{variant.label} repeats {labels[variant.key]}, with the same parameters")
+            if variant.label in labels.values():
+                raise grid.fault(("label",), f"another estimator has the label {variant.label!r}")
+            labels[variant.key] = variant.label
+            methods.append((variant, method))
+    methods.sort(key=lambda entry: (entry[0].name, entry[0].label))
+
+    design = Design(
+        settings.name,
+        settings.seed,
+        settings.replicates,
+        settings.level,
+        cells=[variant for variant, _ in cells.values()],
+        methods=[variant for variant, _ in methods],
+        estimands=estimands,
+        published=[],
+    )
+    if settings.published is not None:
+        try:
+            published = read_published(document.resolve("published", settings.published), design)
+        except InputError as error:
+            raise document.fault(("published",), str(error)) from None
+        design = replace(design, published=published)
+    return Sweep(
+        design, [c for _, c in cells.values()], [m for _, m in methods], settings.timeout, list(prints.values())
+    )
+
+
+def _variant(plugin: Plugin, print_: Fingerprint, settings: Settings) -> Variant:
+    parameters = parameters_of(plugin)
+    key = hash_of(settings.seed, settings.level, plugin.name, parameters, print_.code)[:16]
+    label = label_of(plugin.name, parameters, plugin.model_fields_set)
+    return Variant(plugin.name, parameters, label, print_.code, key)
+
+
+def _methods(grid: Grid, print_: Fingerprint, settings: Settings) -> Iterator[tuple[Variant, Method]]:
+    cpus, gpus = grid.options.get("cpus", grid.plugin.cpus), grid.options.get("gpus", grid.plugin.gpus)
+    if fault := resource_fault(cpus, gpus):
+        raise grid.fault((fault.split()[0],), fault)
+    label = grid.options.get("label")
+    if "label" in grid.options and not (isinstance(label, str) and label.strip()):
+        raise grid.fault(("label",), f"label must be text, not {label!r}")
+    varied = [key for key, values in grid.axes.items() if len(values) > 1]
+    for estimator in grid:
+        assert isinstance(estimator, Estimator)
+        variant = _variant(estimator, print_, settings)
+        if label is not None:
+            variant = replace(variant, label=label_of(label, variant.parameters, varied))
+        yield (variant, Method(estimator, variant.key, stream_of(settings.seed, "estimator", estimator), cpus, gpus))
+
+
+def _pair_up(document: Document, scenarios: list[Grid], estimators: list[Grid]) -> dict[str, dict[str, list[str]]]:
+    for grids in (scenarios, estimators):
+        named: dict[str, type[Plugin]] = {}
+        for grid in grids:
+            if named.setdefault(grid.plugin.name, grid.plugin) is not grid.plugin:
+                raise grid.fault((), f"the class {named[grid.plugin.name].__qualname__} has this name too; rename one")
+    estimands = {
+        scenario.name: {
+            estimator.name: list(shared)
+            for estimator in dict.fromkeys(grid.plugin for grid in estimators)
+            if (shared := shared_estimands(scenario, estimator))
+        }
+        for scenario in dict.fromkeys(grid.plugin for grid in scenarios)
+    }
+    alone = [grid for grid in scenarios if not estimands[grid.plugin.name]]
+    alone += [g for g in estimators if not any(g.plugin.name in partners for partners in estimands.values())]
+    if alone:
+        listed = dict.fromkeys(
+            f"{p.name} (data {getattr(problem_type(p), '__name__', None)}, estimands {', '.join(p.estimands)})"
+            for p in (grid.plugin for grid in alone)
+        )
+        raise document.fault(
+            alone[0].place,
+            f"no partner for {'; '.join(listed)}. A scenario and an estimator meet when they share the class "
+            "of their data and an estimand",
+        )
+    return estimands
+
+
+def _check_size(
+    document: Document,
+    scenarios: list[Grid],
+    estimators: list[Grid],
+    estimands: dict[str, dict[str, list[str]]],
+    replicates: int,
+) -> None:
+    """Count before expanding, so that a huge grid is refused at once."""
+    pairs = sum(s.size * e.size for s in scenarios for e in estimators if e.plugin.name in estimands[s.plugin.name])
+    for key, count, limit, noun in (
+        ("scenarios", sum(grid.size for grid in scenarios), MAX_CELLS, "cells"),
+        ("estimators", sum(grid.size for grid in estimators), MAX_METHODS, "estimator variants"),
+        ("estimators", pairs, MAX_PAIRS, "pairs of a cell and an estimator"),
+        ("replicates", pairs * replicates, MAX_FITS, "fits"),
+    ):
+        if count > limit:
+            raise document.fault((key,), f"the sweep has {count:,} {noun}, past the limit of {limit:,}; split it up")

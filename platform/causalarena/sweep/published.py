@@ -1,0 +1,133 @@
+"""Reading published values, and finding the leaderboard row that each belongs to."""
+
+import json
+import re
+from decimal import Decimal, InvalidOperation
+from pathlib import Path
+from typing import Any
+
+from causalarena.delimited import MISSING, Table, column_name, read_table
+from causalarena.design import Design, PublishedValue, Variant
+from causalarena.errors import unknown
+from causalarena.measure_names import DIAGNOSTIC, MEASURES, SHARES
+
+NAMES = ("scenario", "estimator", "label", "estimand")
+IGNORED = ("source", "note", "rank", "failed", "not_applicable", "scenario_errors", "reference", "valid")
+
+
+def read_published(file: Path, design: Design) -> list[PublishedValue]:
+    """A row about a cell or an estimator that the sweep leaves out is skipped; an empty cell matches anything."""
+    table = read_table(file, NAMES)
+    measures = _measure_columns(table, design)
+    numeric = [c for c in table.columns if c.removesuffix("_mcse") in measures or c == "replicates"]
+    numbers = {column: _numbers(table, column) for column in numeric}
+    values: dict[tuple[int, int, str, str], PublishedValue] = {}
+    for position, (line, row) in enumerate(table.rows):
+        target = _target(table, line, row, design)
+        for measure in measures if target else ():
+            value = numbers[measure][position]
+            if target is None or value is None:
+                continue
+            if measure in SHARES and not 0 <= value <= 1:
+                raise table.fault(line, f"{measure} is {value}; write a share as a fraction, or with a % sign")
+            if (*target, measure) in values:
+                raise table.fault(line, f"an earlier row already gives this {measure}")
+            mcse, replicates = (
+                numbers[c][position] if c in numbers else None for c in (f"{measure}_mcse", "replicates")
+            )
+            # Spreadsheets drop trailing zeros, so the column's longest number tells how all were rounded.
+            last_digit = 10.0 ** min(int(n.as_tuple().exponent) for n in numbers[measure] if n is not None)
+            values[*target, measure] = PublishedValue(
+                *target, measure, float(value), float(mcse or 0) or None, int(replicates or 0) or None, last_digit
+            )
+    if not values:
+        raise table.fault(table.header_line, "no row gives a value for a cell and an estimator of this sweep")
+    return list(values.values())
+
+
+def _measure_columns(table: Table, design: Design) -> list[str]:
+    known = {*NAMES, *IGNORED, "replicates", *MEASURES, *(f"{measure}_mcse" for measure in MEASURES)}
+    for kind, variants in (("scenario", design.cells), ("estimator", design.methods)):
+        known.update(column_name(f"{kind}.{key}") for variant in variants for key in variant.parameters)
+    for column in table.columns:
+        in_use = any(row[column] and _names_match(row, design) for _, row in table.rows)
+        is_parameter = column.startswith(("scenario.", "estimator."))
+        if column not in known and not column.startswith(DIAGNOSTIC) and (in_use or not is_parameter):
+            raise table.fault(table.header_line, unknown("column", column, known))
+    return [c for c in table.columns if c in MEASURES or (c.startswith(DIAGNOSTIC) and not c.endswith("_mcse"))]
+
+
+def _names_match(row: dict[str, str], design: Design) -> bool:
+    return any(
+        _same(row.get("scenario", ""), scenario) and _same(row.get("estimator", ""), estimator)
+        for scenario, partners in design.estimands.items()
+        for estimator in partners
+    )
+
+
+def _numbers(table: Table, column: str) -> list[Decimal | None]:
+    numbers = []
+    for line, row in table.rows:
+        text = row[column]
+        number = None if text.lower() in MISSING else _number(text)
+        if number is None and text.lower() not in MISSING:
+            raise table.fault(line, f"{column} is {text!r}, which is not a number")
+        if column == "replicates" and re.search(r"[.,]\d{3}$", text):
+            number = Decimal(re.sub("[.,]", "", text))
+        numbers.append(number)
+    texts = [row[column] for _, row in table.rows]
+    unclear = [re.fullmatch(r"-?[1-9]\d{0,2},\d{3}", text) for text in texts]
+    settled = any("," in text and not doubt for text, doubt in zip(texts, unclear, strict=True))
+    if column != "replicates" and any(unclear) and not settled:
+        line, row = table.rows[[bool(doubt) for doubt in unclear].index(True)]
+        raise table.fault(
+            line, f"the comma of {row[column]!r} in {column} could mark decimals or thousands; use a point"
+        )
+    return numbers
+
+
+def _number(text: str) -> Decimal | None:
+    try:
+        number = Decimal(text.replace("\N{MINUS SIGN}", "-").replace(",", ".").removesuffix("%"))
+    except InvalidOperation:
+        return None
+    return number.scaleb(-2 * text.endswith("%")) if number.is_finite() else None
+
+
+def _target(table: Table, line: int, row: dict[str, str], design: Design) -> tuple[int, int, str] | None:
+    cells = [i for i, cell in enumerate(design.cells) if _describes(row, "scenario", cell)]
+    methods = [
+        j
+        for j, method in enumerate(design.methods)
+        if _describes(row, "estimator", method) and _same(row.get("label", ""), method.label)
+    ]
+    targets = [
+        (i, j, estimand)
+        for i in cells
+        for j in methods
+        for estimand in design.estimands[design.cells[i].name].get(design.methods[j].name, ())
+        if _same(row.get("estimand", ""), estimand)
+    ]
+    if len(targets) > 1:
+        first, second = (f"{design.methods[j].label} on {design.cells[i].label} ({e})" for i, j, e in targets[:2])
+        raise table.fault(line, f"the row fits both {first} and {second}; add a column that tells them apart")
+    return targets[0] if targets else None
+
+
+def _describes(row: dict[str, str], kind: str, variant: Variant) -> bool:
+    parameters = {column_name(f"{kind}.{key}"): value for key, value in variant.parameters.items()}
+    return _same(row.get(kind, ""), variant.name) and all(
+        _same(text, parameters[column]) if column in parameters else text.lower() in MISSING
+        for column, text in row.items()
+        if column.startswith(f"{kind}.")
+    )
+
+
+def _same(text: str, value: Any) -> bool:
+    if not text:
+        return True
+    if isinstance(value, bool):
+        return text.lower() in (("true", "yes", "1") if value else ("false", "no", "0"))
+    if isinstance(value, int | float):
+        return (number := _number(text)) is not None and float(number) == value
+    return column_name(text) == column_name(value if isinstance(value, str) else json.dumps(value))

@@ -1,0 +1,63 @@
+"""Ways to learn the surrogate: a model of the outcome from rows of (measurements..., horizon)."""
+
+from dataclasses import dataclass
+from typing import Protocol
+
+import numpy as np
+
+ROUNDS, RATE, LEAVES, MIN_LEAF = 300, 0.05, 31, 20
+
+
+class Model(Protocol):
+    def predict(self, rows: np.ndarray) -> np.ndarray: ...
+
+
+def fit_sklearn(rows: np.ndarray, outcome: np.ndarray, seed: int) -> Model:
+    from sklearn.ensemble import HistGradientBoostingRegressor
+
+    model = HistGradientBoostingRegressor(
+        max_iter=ROUNDS, learning_rate=RATE, max_leaf_nodes=LEAVES, min_samples_leaf=MIN_LEAF, random_state=seed
+    )
+    return model.fit(rows, outcome)
+
+
+def fit_xgboost(rows: np.ndarray, outcome: np.ndarray, seed: int) -> Model:
+    from xgboost import XGBRegressor
+
+    model = XGBRegressor(
+        n_estimators=ROUNDS,
+        learning_rate=RATE,
+        max_leaves=LEAVES,
+        min_child_weight=MIN_LEAF,
+        max_depth=0,
+        grow_policy="lossguide",
+        reg_lambda=0,
+        tree_method="hist",
+        random_state=seed,
+    )
+    return model.fit(rows, outcome)
+
+
+@dataclass(frozen=True)
+class LinearModel:
+    coefficients: np.ndarray
+    """For each horizon, the slopes and then the intercept."""
+
+    def predict(self, rows: np.ndarray) -> np.ndarray:
+        coefficients = self.coefficients[rows[:, -1].astype(int)]
+        return np.einsum("ij,ij->i", rows[:, :-1], coefficients[:, :-1]) + coefficients[:, -1]
+
+
+def fit_linear(rows: np.ndarray, outcome: np.ndarray, seed: int) -> Model:
+    """Least squares for each horizon. It misses the outcome's curvature, and is wrong on purpose."""
+    horizon = rows[:, -1].astype(int)
+    coefficients = np.zeros((horizon.max() + 1, rows.shape[1]))
+    for k in range(1, len(coefficients)):
+        chosen = np.flatnonzero(horizon == k)
+        design = rows.take(chosen, axis=0)
+        design[:, -1] = 1
+        coefficients[k] = np.linalg.solve(design.T @ design, design.T @ outcome[chosen])
+    return LinearModel(coefficients)
+
+
+LEARNERS = {"sklearn": fit_sklearn, "xgboost": fit_xgboost, "linear": fit_linear}

@@ -1,0 +1,1 @@
+"""The bundled sweeps, and the published values that they are compared with."""
