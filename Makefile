@@ -16,6 +16,7 @@ test: install
 install: .venv/installed
 
 .venv/installed: pyproject.toml constraints.txt
+	@echo 'Installing into .venv, which takes a few minutes the first time.'
 	$(PYTHON) -m venv .venv
-	$(BIN)/pip install --constraint constraints.txt --editable '.[dev]'
+	$(BIN)/pip install --quiet --constraint constraints.txt --editable '.[dev]'
 	@touch $@

@@ -36,10 +36,8 @@ def number(value: float | None, mcse: float | None = None, *, with_error: bool =
         return str(value)
     scale = max(abs(value), mcse or 0) or 1
     magnitude = math.floor(math.log10(scale))
-    if not -5 < magnitude < 6:
-        form = ".1e"
-    else:
-        form = f".{max(0, 3 - magnitude) if magnitude >= 0 else max(3, -magnitude)}f"
+    decimals = max(0, 3 - magnitude) if magnitude >= 0 else max(3, -magnitude)
+    form = f".{decimals}f" if -5 < magnitude < 6 else ".1e"
     if with_error and mcse is not None and math.isfinite(mcse):
         return f"{value:z{form}} ({mcse:{form}})"
     return f"{value:z{form}}"

@@ -112,6 +112,7 @@ def export(folder: str | Path) -> pd.DataFrame:
 def ui(folder: str | Path, *, port: int | None = None) -> Server:
     """Bring the folder's own MLflow database up to date, and serve it on loopback. See the result's `url`."""
     results, port = load(folder), free_port(port)
+    logger.info("Starting MLflow...")
     with Store(folder).writing():
         experiment = track(results)
     return Server(results.folder, experiment, port)

@@ -114,7 +114,6 @@ def ui(
     folder: Folder, port: Annotated[int | None, Option(metavar="N", help="5000 by default, or any free port.")] = None
 ) -> None:
     """Open a sweep's runs in MLflow, on this machine only."""
-    logger.info("Starting MLflow...")
     with _interruptible("MLflow is stopped."), causalarena.ui(folder, port=port) as server:
         print(server.url, flush=True)
         logger.info("Open the link in a browser. Ctrl-C stops the server.")

@@ -54,9 +54,12 @@ class Plugin(BaseModel):
     cpus: ClassVar[float] = 1
     gpus: ClassVar[float] = 0
 
-    def __init_subclass__(cls, **kwargs: Any) -> None:
-        super().__init_subclass__(**kwargs)
+    @classmethod
+    def __pydantic_init_subclass__(cls, **kwargs: Any) -> None:
         note_imported_sources()
+        if cls.__pydantic_complete__:
+            # A class defined in a function would otherwise take all of that function's variables to the workers.
+            cls.__pydantic_parent_namespace__ = None
 
     if not TYPE_CHECKING:
         # pydantic would make `Estimator[Draws]` a new class, which exists on the driver and on no worker.

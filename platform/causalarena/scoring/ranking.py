@@ -2,7 +2,6 @@
 
 import numpy as np
 import pandas as pd
-from scipy.special import bdtr
 
 from causalarena.errors import InputError, unknown
 from causalarena.measure_names import MEASURES
@@ -23,15 +22,19 @@ def ranked(board: pd.DataFrame, contest: pd.Series, level: float, by: str | None
     under_covers = _under_covers(board, contest, level)
     verdict = np.select([fails, under_covers, board.replicates > 0], ["fails", "under-covers", "valid"], "")
 
+    gated = fails | (under_covers & (by is None or by in REWARD_OVERCONFIDENCE))
     if by is None:
-        some_lack_intervals = ((answered > 0) & (board.intervals == 0)).groupby(contest).transform("any")
-        measure = pd.Series(np.where(some_lack_intervals, "rmse", "interval_score"))
-        loss = board.rmse.where(some_lack_intervals, board.interval_score)
+        # Error is the only ground on which an estimator without intervals can be compared.
+        lacking = (answered > 0) & (board.intervals == 0)
+        by_error = (lacking & ~gated).groupby(contest).transform("any")
+        by_error |= (board.intervals == 0).groupby(contest).transform("all")
+        measure = pd.Series(np.where(by_error, "rmse", "interval_score"))
+        loss = board.rmse.where(by_error, board.interval_score)
     else:
         measure, loss = pd.Series(by, board.index), _loss(board[by], by, level)
-    gated = fails | (under_covers & (by is None or by in REWARD_OVERCONFIDENCE))
-    standing = pd.DataFrame({"gated": gated, "unscored": loss.isna(), "loss": loss.fillna(0)})
-    order = standing.groupby(list(standing)).ngroup().where(loss.notna() | (board.failed > 0))
+    tie_break = board.interval_score if by is None else 0
+    standing = pd.DataFrame({"gated": gated, "unscored": loss.isna(), "loss": loss, "then": tie_break}).fillna(np.inf)
+    order = standing.groupby(list(standing)).ngroup().where(board.replicates > 0)
 
     board = board.assign(ranked_by=measure, contest=contest)
     board.insert(3, "rank", order.groupby(contest).rank(method="min").astype("Int64"))
@@ -41,6 +44,8 @@ def ranked(board: pd.DataFrame, contest: pd.Series, level: float, by: str | None
 
 def _under_covers(board: pd.DataFrame, contest: pd.Series, level: float) -> pd.Series:
     """A one-sided binomial test of each estimator's coverage, Holm-adjusted within its contest."""
+    from scipy.special import bdtr
+
     tested = board[board.intervals > 0]
     p = bdtr((tested.coverage * tested.intervals).round(), tested.intervals, level).sort_values()
     within = p.groupby(contest)

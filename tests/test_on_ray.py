@@ -1,0 +1,87 @@
+import os
+import time
+
+import numpy as np
+import pytest
+from pandas.testing import assert_frame_equal
+
+import causalarena
+from causalarena import Estimate, Estimator, Sample, Scenario
+
+pytestmark = pytest.mark.usefixtures("ray_cluster")
+
+
+def test_results_do_not_depend_on_workers_or_on_the_order_of_estimators(study):
+    estimators = ["mean", "resampled", "faulty", "stacked", "dim", "ppi"]
+    scenarios = "[normal: {n: [5, 50]}, surrogacy: {learner: linear, n: 200, n_train: 300, labeled_fraction: [.2, 1]}]"
+    exports = []
+    for workers in (0, 1, 2):
+        estimators.reverse()
+        study.sweep(estimators, scenarios, replicates=50)
+        exports.append(study.run(workers=workers, out=study.folder / str(workers)).export().drop(columns="seconds"))
+    assert len(exports[0]) == 600
+    assert_frame_equal(exports[0], exports[1], check_exact=True)
+    assert_frame_equal(exports[0], exports[2], check_exact=True)
+
+
+@pytest.mark.parametrize(
+    ("name", "how", "status"),
+    [("faulty", "die", "crashed"), ("faulty", "hang", "timeout"), ("stacked", "die", "crashed")],
+)
+def test_a_fit_that_kills_or_stalls_its_worker_is_one_failed_row(study, name, how, status):
+    study.sweep(replicates=30)
+    calm = study.run(out=study.folder / "calm").export()
+    first = calm["diagnostic.first"]
+    study.sweep(f"[{name}: {{how: {how}, above: {first.max() - 1e-9}}}, mean]", replicates=30, extra="timeout: 0.5")
+    fits = study.run(workers=2).export()
+    failed = fits[fits.status != "ok"]
+    assert failed[["estimator", "replicate", "status"]].values.tolist() == [[name, first.argmax(), status]]
+    assert len(fits) == 60
+    assert list(fits[fits.estimator == "mean"].estimate) == list(calm.estimate)
+
+
+def test_workers_run_edited_code(study):
+    study.sweep()
+    before = study.run(workers=2).export()
+    study.edit("toys.py", "normal(1,", "normal(11,")
+    assert list(study.run(workers=2).export().estimate) == pytest.approx(list(before.estimate + 10))
+
+
+def test_objects_from_python_travel_and_ask_for_no_more_than_there_is(tmp_path, caplog):
+    def nap(context):
+        time.sleep(0.7)
+
+    class Local(Scenario[np.ndarray]):
+        name = "local"
+        estimands = ("a",)
+        dies: bool = False
+
+        def simulate(self, context):
+            if self.dies:
+                os._exit(1)
+            time.sleep(1.2)  # the timeout is for fits alone
+            return Sample(np.zeros(1), {"a": 0})
+
+    class Greedy(Estimator[np.ndarray]):
+        name = "greedy"
+        estimands = ("a",)
+        cpus = 64
+        gpus = 0.25
+
+        def estimate(self, data, context):
+            context.shared(nap)
+            time.sleep(0.5)
+            return Estimate("a", os.getpid())
+
+    fits = causalarena.run(
+        scenarios=[Local(), Local(dies=True)],
+        estimators=[Greedy()],
+        replicates=1,
+        timeout=1,
+        out=tmp_path,
+        tracking=False,
+    ).export()
+    assert list(fits.status) == ["ok", "scenario_error"]
+    assert fits.estimate[0] != os.getpid()
+    assert fits.device[0] == "cpu"
+    assert "Ray has no GPU" in caplog.text

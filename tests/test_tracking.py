@@ -1,0 +1,78 @@
+import math
+import socket
+
+import pytest
+
+import causalarena
+from causalarena import InputError
+from causalarena.results import tracking
+
+
+@pytest.fixture
+def runs_at(monkeypatch):
+    for name, value in tracking.QUIET.items():
+        monkeypatch.setenv(name, value)
+    from mlflow import MlflowClient
+
+    def runs(uri):
+        client = MlflowClient(uri)
+        found = client.search_runs([client.get_experiment_by_name("study").experiment_id], order_by=["metrics.rank"])
+        return [run.data for run in found]
+
+    return runs
+
+
+def test_mlflow_mirrors_the_leaderboard_and_never_duplicates(study, runs_at):
+    out = study.folder / "odd name 100%?#"
+    study.sweep("[mean: {se_factor: [1, 5]}, faulty: {label: 'it''s \"odd\" (a=1)'}]", replicates=20)
+    study.run(out=out, tracking=True)
+    study.edit("toys.py", "no luck", "bad luck")
+    board = study.run(out=out, tracking=True, replicates=40).leaderboard()
+    assert (out / "mlflow" / "mlflow.db").exists()
+    runs = runs_at(tracking.embedded_uri(out))
+    assert [run.tags["label"] for run in runs] == list(board.label)
+    for run, row in zip(runs, board.to_dict("records"), strict=True):
+        assert (run.params["scenario.n"], run.params["estimator"]) == ("20", row["estimator"])
+        assert (run.metrics["rmse"], run.metrics["replicates"]) == (row["rmse"], 40)
+    assert len({run.tags["fingerprint"] for run in runs}) == 2
+
+    study.sweep("[mean]", replicates=1)
+    study.run(out=out, tracking=True)
+    (run,) = runs_at(tracking.embedded_uri(out))
+    assert math.isnan(run.metrics["bias_mcse"])
+    study.sweep("[mean, faulty]")
+    study.run(out=out, tracking=True)
+    assert len(runs_at(tracking.embedded_uri(out))) == 2
+
+
+def test_a_team_server_gets_the_runs_and_keeps_those_of_other_folders(study, runs_at):
+    study.sweep("[slow]", replicates=1)
+    study.run(out=study.folder / "colleague")
+    with causalarena.ui(study.folder / "colleague") as server:
+        uri = server.url.partition("/#")[0]
+        assert server.url == f"{uri}/#/experiments/1/runs?workflowType=machine_learning"
+        study.sweep()
+        for _ in range(2):
+            assert study.run(tracking=True, tracking_uri=uri).tracking_error is None
+        assert sorted(run.params["estimator"] for run in runs_at(uri)) == ["mean", "slow"]
+    assert not (study.out / "mlflow").exists()
+    with pytest.raises(ConnectionRefusedError):
+        socket.create_connection(("127.0.0.1", int(uri.rpartition(":")[2])))
+
+
+def test_an_unreachable_server_loses_no_result_and_leaks_no_password(study, monkeypatch):
+    monkeypatch.setenv("MLFLOW_HTTP_REQUEST_MAX_RETRIES", "0")
+    study.sweep()
+    with socket.socket() as deaf:
+        deaf.bind(("127.0.0.1", 0))
+        results = study.run(tracking=True, tracking_uri=f"http://me:secret@127.0.0.1:{deaf.getsockname()[1]}")
+    assert results.fits == 10
+    assert "was not updated" in results.tracking_error
+    assert "secret" not in results.tracking_error
+
+
+def test_a_tracking_uri_that_cannot_work_is_refused_first(study):
+    study.sweep()
+    with pytest.raises(InputError, match="must be a server or a database"):
+        study.run(tracking=True, tracking_uri="localhost:5000")
+    assert not study.out.exists()
