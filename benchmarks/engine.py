@@ -1,0 +1,61 @@
+"""The engine's own cost: trivial fits through a sweep, against the same work in a plain NumPy loop.
+
+Usage: python benchmarks/engine.py [FITS]
+"""
+
+import resource
+import statistics
+import sys
+import tempfile
+import time
+
+import numpy as np
+from trivial import Mean, Normal
+
+import causalarena
+
+ROUNDS = 3
+
+
+def plain_loop(fits, seed_each):
+    rng = np.random.default_rng(0)
+    results = np.empty((fits, 2))
+    for replicate in range(fits):
+        if seed_each:
+            rng = np.random.default_rng([0, replicate])
+        y = rng.normal(1, 1, 100)
+        results[replicate] = y.mean(), y.std(ddof=1) / len(y) ** 0.5
+
+
+def sweep(fits, workers):
+    with tempfile.TemporaryDirectory() as out:
+        plugins = {"scenarios": [Normal()], "estimators": [Mean()]}
+        results = causalarena.run(**plugins, replicates=fits, workers=workers, out=out, tracking=False, progress=False)
+        assert results.leaderboard().replicates[0] == fits
+
+
+def seconds(work, *arguments):
+    started = time.perf_counter()
+    work(*arguments)
+    return time.perf_counter() - started
+
+
+def main(fits):
+    sweep(1, 1)  # imports
+    ways = {
+        "NumPy loop, one generator": lambda: seconds(plain_loop, fits, False),
+        "NumPy loop, a seed for each replicate": lambda: seconds(plain_loop, fits, True),
+        "causalarena, in this process": lambda: seconds(sweep, fits, 0) - seconds(sweep, 1, 0),
+        "causalarena, one Ray worker": lambda: seconds(sweep, fits, 1) - seconds(sweep, 1, 1),
+    }
+    rounds = [[measure() for measure in ways.values()] for _ in range(ROUNDS)]
+    medians = [statistics.median(times) for times in zip(*rounds, strict=True)]
+    print(f"{fits:,} fits, stored and scored; wall time less that of one fit; median of {ROUNDS}")
+    for way, median in zip(ways, medians, strict=True):
+        print(f"{way:40}{median:7.2f} s{1e6 * median / fits:7.1f} us a fit{median / medians[0]:6.1f} x")
+    peak = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss / (1e6 if sys.platform == "darwin" else 1e3)
+    print(f"peak memory of the driver: {peak:.0f} MB")
+
+
+if __name__ == "__main__":
+    main(int(sys.argv[1]) if sys.argv[1:] else 200_000)
