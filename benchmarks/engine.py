@@ -10,9 +10,9 @@ import tempfile
 import time
 
 import numpy as np
-from trivial import Mean, Normal
 
 import causalarena
+from trivial import Mean, Normal
 
 ROUNDS = 3
 

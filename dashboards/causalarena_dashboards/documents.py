@@ -5,7 +5,7 @@ import re
 import pandas as pd
 
 from causalarena_dashboards.summary import (
-    measure_cell,
+    measure_column,
     parameters,
     printable,
     records,
@@ -54,16 +54,10 @@ def _latex_text(text: str) -> str:
 
 def _table(board: pd.DataFrame) -> tuple[list[list[str]], str]:
     names = ["scenario", *parameters(board)[0], "estimand", "label"]
-    measures = shown_measures(board)
+    rows = records(board)
+    measures = shown_measures(rows)
     header = [name.removeprefix("scenario.") for name in names[:-1]] + ["estimator", "rank", *measures, "remarks"]
-    body = [
-        [
-            *(setting(row[name]) for name in (*names, "rank")),
-            *(measure_cell(row, measure) for measure in measures),
-            ", ".join(remarks(row)),
-        ]
-        for row in records(board)
-    ]
-    return [[printable(cell) for cell in row] for row in (header, *body)], "l" * len(names) + "r" * (
-        1 + len(measures)
-    ) + "l"
+    columns = [[setting(row[name]) for row in rows] for name in (*names, "rank")]
+    columns += [*(measure_column(rows, measure) for measure in measures), [", ".join(remarks(row)) for row in rows]]
+    table = [[printable(cell) for cell in row] for row in (header, *zip(*columns, strict=True))]
+    return table, "l" * len(names) + "r" * (1 + len(measures)) + "l"

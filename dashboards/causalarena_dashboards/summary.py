@@ -6,8 +6,9 @@ from typing import Any
 import pandas as pd
 
 Row = dict[str, Any]
-MEASURES = ("bias", "rmse", "coverage", "width")
-WITH_ERRORS = ("bias", "coverage")
+WITH_INTERVALS = ("bias", "rmse", "coverage", "width")
+WITHOUT_INTERVALS = ("bias", "mae", "rmse")
+WITH_ERRORS = ("bias", "coverage", "mae")
 
 
 def records(board: pd.DataFrame) -> list[Row]:
@@ -23,28 +24,30 @@ def parameters(board: pd.DataFrame) -> tuple[list[str], list[str]]:
     return varied, [column for column in columns if column not in varied]
 
 
-def shown_measures(board: pd.DataFrame) -> list[str]:
-    wanted = dict.fromkeys([*MEASURES, *board.ranked_by.unique()])
-    return [measure for measure in wanted if board[measure].notna().any()]
+def shown_measures(rows: list[Row]) -> list[str]:
+    """The main measures that these rows have, with the one that ranks them."""
+    wanted = WITH_INTERVALS if any(row["intervals"] for row in rows) else WITHOUT_INTERVALS
+    wanted = (*wanted, *(row["ranked_by"] for row in rows))
+    return [measure for measure in dict.fromkeys(wanted) if any(row[measure] is not None for row in rows)]
 
 
-def number(value: float | None, mcse: float | None = None, *, with_error: bool = True) -> str:
-    """A value to three decimals, or to more or fewer where its size calls for that, with its SE in brackets."""
-    if value is None:
-        return "-"
-    if not math.isfinite(value):
-        return str(value)
-    scale = max(abs(value), mcse or 0) or 1
-    magnitude = math.floor(math.log10(scale))
-    decimals = max(0, 3 - magnitude) if magnitude >= 0 else max(3, -magnitude)
-    form = f".{decimals}f" if -5 < magnitude < 6 else ".1e"
-    if with_error and mcse is not None and math.isfinite(mcse):
-        return f"{value:z{form}} ({mcse:{form}})"
-    return f"{value:z{form}}"
+def numbers(pairs: list[tuple[float | None, float | None]]) -> list[str]:
+    """Values with their SEs in brackets, to three decimals, or to more if all of them are small."""
+    sizes = [abs(number) for pair in pairs for number in pair if number and math.isfinite(number)]
+    decimals = max(3, 1 - math.floor(math.log10(max(sizes, default=1))))
+
+    def written(value: float | None, mcse: float | None) -> str:
+        if value is None:
+            return "-"
+        size = abs(value)
+        form = ".1e" if decimals > 6 or size >= 1e7 else ".0f" if size >= 1000 else f".{decimals}f"
+        return f"{value:z{form}}" + (f" ({mcse:{form}})" if mcse is not None and math.isfinite(mcse) else "")
+
+    return [written(*pair) for pair in pairs]
 
 
-def measure_cell(row: Row, measure: str) -> str:
-    return number(row[measure], row[f"{measure}_mcse"], with_error=measure in WITH_ERRORS)
+def measure_column(rows: list[Row], measure: str) -> list[str]:
+    return numbers([(row[measure], row[f"{measure}_mcse"] if measure in WITH_ERRORS else None) for row in rows])
 
 
 def setting(value: Any) -> str:

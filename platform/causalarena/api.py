@@ -62,8 +62,7 @@ def _run_missing(sweep: Sweep, store: Store, workers: int | None, progress: bool
     design = sweep.design
     blocks = plan(sweep, store.done(design))
     fits = sum(block.fits for block in blocks)
-    planned = sum(1 for _ in design.pairs()) * design.replicates
-    logger.info("%s: %s fits to run, %s reused", design.name, f"{fits:,}", f"{planned - fits:,}")
+    logger.info("%s: %s fits to run, %s reused", design.name, f"{fits:,}", f"{design.fits - fits:,}")
     store.save_design(design)
     if blocks:
         variants = {variant.key: variant for variant in (*design.cells, *design.methods)}

@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator
 from dataclasses import dataclass
+from itertools import product
 from typing import Any
 
 
@@ -12,6 +13,7 @@ class Variant:
     name: str
     parameters: dict[str, Any]
     label: str
+    estimands: list[str]
     code: str
     key: str
     """Stored rows are valid for as long as the keys of their cell and their method are."""
@@ -37,14 +39,21 @@ class Design:
     level: float
     cells: list[Variant]
     methods: list[Variant]
-    estimands: dict[str, dict[str, list[str]]]
-    """The estimands that are scored, by scenario name and then estimator name."""
+    partners: dict[str, list[str]]
+    """By scenario name, the names of the estimators that take its data."""
     published: list[PublishedValue]
+
+    def scored(self, i: int, j: int) -> list[str]:
+        """The estimands on which method `j` is scored in cell `i`."""
+        cell, method = self.cells[i], self.methods[j]
+        return [e for e in cell.estimands if e in method.estimands] if method.name in self.partners[cell.name] else []
 
     def pairs(self) -> Iterator[tuple[int, int, list[str]]]:
         """Each cell's index, with that of each method that runs on it and the estimands that they share."""
-        for i, cell in enumerate(self.cells):
-            partners = self.estimands[cell.name]
-            for j, method in enumerate(self.methods):
-                if method.name in partners:
-                    yield i, j, partners[method.name]
+        for i, j in product(range(len(self.cells)), range(len(self.methods))):
+            if estimands := self.scored(i, j):
+                yield i, j, estimands
+
+    @property
+    def fits(self) -> int:
+        return sum(1 for _ in self.pairs()) * self.replicates

@@ -4,7 +4,6 @@ import math
 import sys
 import traceback
 from collections.abc import Sequence
-from copy import deepcopy
 from dataclasses import dataclass, field
 from pathlib import Path
 from statistics import NormalDist
@@ -17,6 +16,7 @@ from threadpoolctl import threadpool_limits
 from causalarena.environment import environment
 from causalarena.errors import describe
 from causalarena.execution.answers import BadAnswer, Truth, diagnostics_of, estimates_of, score, truth_of
+from causalarena.execution.copying import own_copy
 from causalarena.execution.watch import Watch
 from causalarena.plugin import Context, NotApplicable
 from causalarena.plugin.context import SharedSteps
@@ -145,7 +145,12 @@ class _Task:
         method = entrant.method
         device = self.device if method.gpus else "cpu"
         contexts = [self.context(cell.stream ^ method.stream, draw.replicate, device) for draw in draws]
-        datasets = [deepcopy(draw.data) for draw in draws]
+        try:
+            datasets = [own_copy(draw.data) for draw in draws]
+        except Exception as error:
+            for draw in draws:
+                self.record_failure(cell, entrant, draw, _failure(error, "scenario_error"))
+            return
         failure = None
         self.watch.start(self.index, position, draws[0].replicate, fits=len(draws))
         started = perf_counter()

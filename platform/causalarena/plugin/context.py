@@ -62,8 +62,9 @@ class Context:
     @property
     def rng(self) -> np.random.Generator:
         if self._rng is None:
-            entropy = np.random.SeedSequence(self._stream, spawn_key=(self._replicate,))
-            self._rng = np.random.Generator(np.random.PCG64(entropy))
+            # Equal to SeedSequence(stream, spawn_key=(replicate,)), in half the time.
+            words = np.frombuffer((self._stream | self._replicate << 128).to_bytes(20, "little"), "<u4")
+            self._rng = np.random.Generator(np.random.PCG64(np.random.SeedSequence(words)))
         return self._rng
 
     def shared(self, step: Callable[..., Result], *args: Any) -> Result:

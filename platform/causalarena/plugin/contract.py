@@ -88,6 +88,10 @@ class Estimator(Plugin, Generic[Data]):
     def estimate(self, data: Data, context: Context) -> Estimate | Sequence[Estimate]:
         """Fit one data set, taking all randomness from `context`."""
 
+    def reports(self) -> Sequence[str]:
+        """The declared estimands that these parameters give. Override this where that is not all of them."""
+        return self.estimands
+
     def estimate_many(
         self, datasets: Sequence[Data], contexts: Sequence[Context]
     ) -> Sequence[Estimate | Sequence[Estimate]]:

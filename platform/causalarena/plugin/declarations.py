@@ -19,12 +19,14 @@ def problem_type(plugin: type[Plugin]) -> type | None:
     return None
 
 
-def shared_estimands(scenario: type[Plugin], estimator: type[Plugin]) -> tuple[str, ...]:
-    """The estimands on which `estimator` is scored in `scenario`. With none, the two do not meet."""
+def can_meet(scenario: type[Plugin], estimator: type[Plugin]) -> bool:
+    """Whether the estimator takes the scenario's data, and they declare an estimand in common."""
     offered, accepted = problem_type(scenario), problem_type(estimator)
-    if offered is None or accepted is None or accepted not in offered.__mro__:
-        return ()
-    return tuple(estimand for estimand in scenario.estimands if estimand in estimator.estimands)
+    return (
+        offered is not None
+        and accepted in offered.__mro__
+        and not set(scenario.estimands).isdisjoint(estimator.estimands)
+    )
 
 
 def resource_fault(cpus: object, gpus: object) -> str | None:

@@ -76,8 +76,7 @@ class Results:
     def caveats(self) -> list[str]:
         """What a reader of these results ought to know."""
         caveats = []
-        planned = sum(1 for _ in self.design.pairs()) * self.design.replicates
-        if self.fits < planned:
+        if self.fits < (planned := self.design.fits):
             caveats.append(f"Only {self.fits:,} of {planned:,} fits are stored; run the sweep again to finish it.")
         versions = defaultdict(set)
         for made_with in self._rows.versions.unique():

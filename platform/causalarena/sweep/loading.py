@@ -12,7 +12,7 @@ from pydantic import BaseModel, Field, field_validator
 from causalarena.design import Design, Variant
 from causalarena.errors import InputError
 from causalarena.plugin import Estimator, Plugin, Scenario
-from causalarena.plugin.declarations import problem_type, resource_fault, shared_estimands
+from causalarena.plugin.declarations import can_meet, problem_type, resource_fault
 from causalarena.plugin.discovery import Registry
 from causalarena.plugin.files import import_file, importing_from
 from causalarena.plugin.fingerprint import Fingerprint, fingerprint
@@ -106,8 +106,8 @@ def load_plugins(document: Document, plugins: list[Any]) -> Iterator[Registry]:
 def _build(document: Document, settings: Settings, registry: Registry) -> Sweep:
     scenarios = [read_grid(document, "scenario", i, e, registry) for i, e in enumerate(settings.scenarios)]
     estimators = [read_grid(document, "estimator", i, e, registry) for i, e in enumerate(settings.estimators)]
-    estimands = _pair_up(document, scenarios, estimators)
-    _check_size(document, scenarios, estimators, estimands, settings.replicates)
+    partners = _pair_up(document, scenarios, estimators)
+    _check_size(document, scenarios, estimators, partners, settings.replicates)
     prints = {plugin: fingerprint(plugin) for plugin in {grid.plugin for grid in scenarios + estimators}}
 
     cells: dict[str, tuple[Variant, Cell]] = {}  # grids may overlap
@@ -121,7 +121,10 @@ def _build(document: Document, settings: Settings, registry: Registry) -> Sweep:
     methods: list[tuple[Variant, Method]] = []
     labels: dict[str, str] = {}
     for grid in estimators:
+        wanted = {e for s in scenarios if grid.plugin.name in partners[s.plugin.name] for e in s.plugin.estimands}
         for variant, method in _methods(grid, prints[grid.plugin], settings):
+            if wanted.isdisjoint(variant.estimands):
+                raise grid.fault((), f"no scenario has a truth for {variant.label}, which reports {variant.estimands}")
             if variant.key in labels:
                 raise grid.fault((), f"{variant.label} repeats {labels[variant.key]}, with the same parameters")
             if variant.label in labels.values():
@@ -137,7 +140,7 @@ def _build(document: Document, settings: Settings, registry: Registry) -> Sweep:
         settings.level,
         cells=[variant for variant, _ in cells.values()],
         methods=[variant for variant, _ in methods],
-        estimands=estimands,
+        partners=partners,
         published=[],
     )
     if settings.published is not None:
@@ -155,7 +158,8 @@ def _variant(plugin: Plugin, print_: Fingerprint, settings: Settings) -> Variant
     parameters = parameters_of(plugin)
     key = hash_of(settings.seed, settings.level, plugin.name, parameters, print_.code)[:16]
     label = label_of(plugin.name, parameters, plugin.model_fields_set)
-    return Variant(plugin.name, parameters, label, print_.code, key)
+    estimands = plugin.reports() if isinstance(plugin, Estimator) else plugin.estimands
+    return Variant(plugin.name, parameters, label, list(estimands), print_.code, key)
 
 
 def _methods(grid: Grid, print_: Fingerprint, settings: Settings) -> Iterator[tuple[Variant, Method]]:
@@ -174,22 +178,18 @@ def _methods(grid: Grid, print_: Fingerprint, settings: Settings) -> Iterator[tu
         yield (variant, Method(estimator, variant.key, stream_of(settings.seed, "estimator", estimator), cpus, gpus))
 
 
-def _pair_up(document: Document, scenarios: list[Grid], estimators: list[Grid]) -> dict[str, dict[str, list[str]]]:
+def _pair_up(document: Document, scenarios: list[Grid], estimators: list[Grid]) -> dict[str, list[str]]:
     for grids in (scenarios, estimators):
         named: dict[str, type[Plugin]] = {}
         for grid in grids:
             if named.setdefault(grid.plugin.name, grid.plugin) is not grid.plugin:
                 raise grid.fault((), f"the class {named[grid.plugin.name].__qualname__} has this name too; rename one")
-    estimands = {
-        scenario.name: {
-            estimator.name: list(shared)
-            for estimator in dict.fromkeys(grid.plugin for grid in estimators)
-            if (shared := shared_estimands(scenario, estimator))
-        }
-        for scenario in dict.fromkeys(grid.plugin for grid in scenarios)
+    candidates = dict.fromkeys(grid.plugin for grid in estimators)
+    partners = {
+        s.name: [e.name for e in candidates if can_meet(s, e)] for s in dict.fromkeys(g.plugin for g in scenarios)
     }
-    alone = [grid for grid in scenarios if not estimands[grid.plugin.name]]
-    alone += [g for g in estimators if not any(g.plugin.name in partners for partners in estimands.values())]
+    alone = [grid for grid in scenarios if not partners[grid.plugin.name]]
+    alone += [grid for grid in estimators if not any(grid.plugin.name in names for names in partners.values())]
     if alone:
         listed = dict.fromkeys(
             f"{p.name} (data {getattr(problem_type(p), '__name__', None)}, estimands {', '.join(p.estimands)})"
@@ -200,18 +200,18 @@ def _pair_up(document: Document, scenarios: list[Grid], estimators: list[Grid]) 
             f"no partner for {'; '.join(listed)}. A scenario and an estimator meet when they share the class "
             "of their data and an estimand",
         )
-    return estimands
+    return partners
 
 
 def _check_size(
     document: Document,
     scenarios: list[Grid],
     estimators: list[Grid],
-    estimands: dict[str, dict[str, list[str]]],
+    partners: dict[str, list[str]],
     replicates: int,
 ) -> None:
     """Count before expanding, so that a huge grid is refused at once."""
-    pairs = sum(s.size * e.size for s in scenarios for e in estimators if e.plugin.name in estimands[s.plugin.name])
+    pairs = sum(s.size * e.size for s in scenarios for e in estimators if e.plugin.name in partners[s.plugin.name])
     for key, count, limit, noun in (
         ("scenarios", sum(grid.size for grid in scenarios), MAX_CELLS, "cells"),
         ("estimators", sum(grid.size for grid in estimators), MAX_METHODS, "estimator variants"),

@@ -60,7 +60,7 @@ def _measure_columns(table: Table, design: Design) -> list[str]:
 def _names_match(row: dict[str, str], design: Design) -> bool:
     return any(
         _same(row.get("scenario", ""), scenario) and _same(row.get("estimator", ""), estimator)
-        for scenario, partners in design.estimands.items()
+        for scenario, partners in design.partners.items()
         for estimator in partners
     )
 
@@ -105,7 +105,7 @@ def _target(table: Table, line: int, row: dict[str, str], design: Design) -> tup
         (i, j, estimand)
         for i in cells
         for j in methods
-        for estimand in design.estimands[design.cells[i].name].get(design.methods[j].name, ())
+        for estimand in design.scored(i, j)
         if _same(row.get("estimand", ""), estimand)
     ]
     if len(targets) > 1:

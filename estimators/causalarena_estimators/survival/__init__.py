@@ -1,0 +1,1 @@
+"""Estimators of the effect of a time-varying treatment on survival."""

@@ -1,0 +1,125 @@
+"""People followed over visits, with a treatment that may change at each, until an event or the end."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass
+from functools import cached_property
+
+import numpy as np
+from numpy.typing import ArrayLike
+
+TOLERANCE = 1e-9
+"""Times that differ by less than this share of the longest follow-up are equal, whatever their unit."""
+
+
+@dataclass(frozen=True, init=False, eq=False)
+class Visits:
+    """One row per person and interval. Covariates are measured at its start, then treatment is set and held.
+
+    The rows may come in any order and on any clock. They are sorted by person and time, and time is counted
+    from each person's first start; `row` gives each one's place in the input.
+    """
+
+    row: np.ndarray
+    person: np.ndarray
+    start: np.ndarray
+    stop: np.ndarray
+    treatment: np.ndarray
+    event: np.ndarray
+    """Whether the event ended the interval."""
+    covariates: dict[str, np.ndarray]
+    planned_end: np.ndarray | None
+    """The end of follow-up as fixed at entry, known also for those who have the event or leave."""
+    dropout: np.ndarray
+    """Whether the person was lost at the end of the interval. By default, those who stop early with no event."""
+
+    def __init__(
+        self,
+        person: ArrayLike,
+        start: ArrayLike,
+        stop: ArrayLike,
+        treatment: ArrayLike,
+        event: ArrayLike,
+        covariates: Mapping[str, ArrayLike] | None = None,
+        planned_end: ArrayLike | None = None,
+        dropout: ArrayLike | None = None,
+    ) -> None:
+        if not np.size(person) or np.shape(start) != np.shape(person) or np.ndim(person) != 1:
+            raise ValueError("person and start must hold one value for each row, and there must be rows")
+        row = np.lexsort((np.asarray(start), np.asarray(person)))
+        held = vars(self)
+        held.update(row=row, person=np.asarray(person)[row])
+        held.update(treatment=self._flags("treatment", treatment), event=self._flags("event", event))
+        held["covariates"] = {name: self._numbers(name, values) for name, values in (covariates or {}).items()}
+
+        times = [self._numbers("start", start), self._numbers("stop", stop)]
+        if planned_end is not None:
+            times.append(self._numbers("planned_end", np.broadcast_to(planned_end, np.shape(planned_end) or row.shape)))
+        began, ended, *planned = _snapped(np.array(times) - times[0][self.first_row])
+        held.update(start=began, stop=ended, planned_end=planned[0] if planned else None)
+
+        early = self.is_last & ~self.event & (ended < planned[0] if planned else False)
+        held["dropout"] = early if dropout is None else self._flags("dropout", dropout)
+        self._check_histories(early)
+
+    def __len__(self) -> int:
+        return len(self.person)
+
+    @cached_property
+    def is_first(self) -> np.ndarray:
+        return np.append(True, self.person[1:] != self.person[:-1])
+
+    @property
+    def is_last(self) -> np.ndarray:
+        return np.append(self.is_first[1:], True)
+
+    @cached_property
+    def first_row(self) -> np.ndarray:
+        """For each row, the index of its person's first."""
+        return np.maximum.accumulate(np.arange(len(self)) * self.is_first)
+
+    @property
+    def previous_treatment(self) -> np.ndarray:
+        return np.append(False, self.treatment[:-1]) & ~self.is_first
+
+    @cached_property
+    def schedule(self) -> np.ndarray | None:
+        """The times of the visits if everyone shares them: no row then has another's start inside it."""
+        starts = np.unique(self.start)
+        following = np.append(starts[1:], np.inf)[np.searchsorted(starts, self.start)]
+        return starts if (self.stop <= following).all() else None
+
+    def _numbers(self, name: str, values: ArrayLike) -> np.ndarray:
+        try:
+            numbers = np.asarray(values, dtype=float)
+        except (TypeError, ValueError):
+            raise ValueError(f"{name} must hold numbers") from None
+        if numbers.shape != self.row.shape:
+            raise ValueError(f"{name} has shape {numbers.shape}, and there are {len(self)} rows")
+        self._refuse(~np.isfinite(numbers[self.row]), f"{name} is missing or infinite")
+        return numbers[self.row]
+
+    def _flags(self, name: str, values: ArrayLike) -> np.ndarray:
+        numbers = self._numbers(name, values)
+        self._refuse((numbers != 0) & (numbers != 1), f"{name} is neither 0 nor 1")
+        return numbers == 1
+
+    def _check_histories(self, early: np.ndarray) -> None:
+        self._refuse(self.stop <= self.start, "an interval does not stop after it starts")
+        self._refuse(~self.is_last & (self.stop != np.roll(self.start, -1)), "intervals overlap or leave a gap")
+        self._refuse(~self.is_last & (self.event | self.dropout), "a row follows the event or the dropout")
+        self._refuse(self.event & self.dropout, "a row ends in both the event and dropout")
+        if self.planned_end is not None:
+            self._refuse(self.planned_end != self.planned_end[self.first_row], "planned_end changes between rows")
+            self._refuse(self.stop > self.planned_end, "an interval stops after planned_end")
+            self._refuse(early & ~self.dropout, "follow-up stops before planned_end, with no event or dropout")
+
+    def _refuse(self, rows: np.ndarray, fault: str) -> None:
+        if rows.any():
+            raise ValueError(f"for person {self.person[rows.argmax()]}, {fault}")
+
+
+def _snapped(times: np.ndarray) -> np.ndarray:
+    """Make times that differ only by rounding exactly equal."""
+    distinct, places = np.unique(times, return_inverse=True)
+    apart = np.append(True, np.diff(distinct) > TOLERANCE * distinct[-1])
+    return distinct[apart][apart.cumsum() - 1][places].reshape(times.shape)

@@ -1,0 +1,13 @@
+# Strong time-varying confounding, with and without dropout: where regression fails and g-methods hold.
+name: snaftm-strong
+replicates: 1000
+scenarios:
+  - snaftm: {confounding: strong, blip: [I, II], effect: [beneficial, harmful], dropout: [false, true]}
+estimators:
+  - gest-1d
+  - gest-2d: {modifier: L}
+  - msm: {model: [weibull, cox]}
+  - weibull
+  - weibull: {adjusted: false}
+  - weibull: {time_dependent: false}
+  - cox
