@@ -3,9 +3,11 @@
 import itertools
 import math
 import time
+from functools import partial
 
 import numpy as np
 import pandas as pd
+import pydantic
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
@@ -183,6 +185,23 @@ def test_a_shared_step_is_timed_apart_and_alike_for_all_who_ask(run):
 def test_steps_that_share_a_name_do_not_share_a_result():
     context = Context()
     assert [context.shared(step) for step in (lambda _: 1, lambda _: 2)] == [1, 2]
+
+
+def test_steps_with_no_name_of_their_own_have_streams_of_their_own():
+    def other_draw(context, size):
+        return context.rng.random(size)
+
+    steps = [partial(step, size=1) for step in (costly_draw, other_draw)]
+    steps += [lambda context: context.rng.random(1), lambda context: context.rng.random(size=1)]
+    assert len({Context().shared(step)[0] for step in steps}) == 4
+
+
+def test_a_new_field_of_a_plugin_moves_no_shared_step():
+    def defined(**fields):
+        return pydantic.create_model("Same", __base__=Sharing, **fields)()
+
+    grown = defined(z=(float, 1), more=(list[int], pydantic.Field(default_factory=list)))
+    assert digest(defined()) == digest(grown) != digest(grown.model_copy(update={"z": 2.0}))
 
 
 def test_a_scenario_may_decline_a_cell(run):

@@ -1,4 +1,5 @@
 import os
+import threading
 import time
 
 import numpy as np
@@ -84,4 +85,36 @@ def test_objects_from_python_travel_and_ask_for_no_more_than_there_is(tmp_path, 
     assert list(fits.status) == ["ok", "scenario_error"]
     assert fits.estimate[0] != os.getpid()
     assert fits.device[0] == "cpu"
-    assert "Ray has no GPU" in caplog.text
+    assert "There is no GPU" in caplog.text
+
+
+@pytest.mark.parametrize("workers", [0, 1])
+def test_an_edit_during_a_run_does_not_reach_its_fits(study, workers):
+    study.write("helper.py", "SHIFT = 0")
+    edit = f"open({str(study.folder / 'helper.py')!r}, 'w').write('SHIFT = 100')\n        import helper\n        "
+    study.edit("toys.py", "y = context.rng.normal(1,", edit + "y = context.rng.normal(1 + helper.SHIFT,")
+    study.sweep()
+    assert study.run(workers=workers).leaderboard().bias[0] == pytest.approx(0, abs=0.3)
+
+
+def test_a_plugin_that_cannot_travel_changes_nothing(study):
+    class Locked(Scenario[float]):
+        name = "locked"
+        estimands = ("a",)
+
+        def simulate(self, context):
+            return Sample(0.0, {"a": 0})
+
+    class Zero(Estimator[float]):
+        name = "zero"
+        estimands = ("a",)
+
+        def estimate(self, data, context):
+            return Estimate("a", 0)
+
+    study.sweep()
+    study.run()
+    Locked.__lock__ = threading.Lock()
+    with pytest.raises(causalarena.InputError, match="cannot be sent to a worker"):
+        study.run(workers=1, scenarios=[Locked()], estimators=[Zero()])
+    assert causalarena.load(study.out).fits == 10

@@ -58,3 +58,25 @@ def test_a_broken_installed_plugin_is_reported_and_the_others_are_listed(study, 
     listed = causalarena.list_plugins([study.folder / "toys.py"])
     assert {"surrogacy", "ppi", "quickstart", "mean"} <= set(listed.name)
     assert "cannot load the estimator 'broken'" in caplog.text
+
+
+def test_a_file_may_build_on_a_built_in_but_not_take_its_name(study):
+    source = "from causalarena_estimators.before_after.ppi import PredictionPowered\nclass A(PredictionPowered):\n"
+    study.sweep("[ppi, mine]", "[surrogacy: {learner: linear, n: 200, n_train: 300}]", plugins="[mine.py]")
+    study.write("mine.py", source + "    name = 'mine'")
+    assert study.run().leaderboard().bias.nunique() == 1
+    study.edit("mine.py", "'mine'", "'ppi'")
+    with pytest.raises(InputError, match="two estimators are named 'ppi'"):
+        study.run()
+
+
+def test_nested_and_aliased_parameters_are_checked_and_labelled(study):
+    fields = "    tree: Tree = Tree()\n    penalty: float = Field(0, alias='lambda')\n"
+    tree = "from pydantic import BaseModel, Field\nclass Tree(BaseModel):\n    depth: int = 1\n"
+    study.write("mine.py", HEAD + tree + "class A(Estimator[Draws]):\n" + NAMED + fields + BODY)
+    study.sweep("[mine: {lambda: [1, 2], label: Z}]", plugins="[toys.py, mine.py]")
+    assert list(study.run().leaderboard().label) == ["Z(penalty=1.0)", "Z(penalty=2.0)"]
+    for settings, message in (("dpeth: 5", r"unknown parameter 'tree\.dpeth'"), ("depth: x", r"tree\.depth is 'x'")):
+        study.sweep(f"[mine: {{tree: {{{settings}}}}}]", plugins="[toys.py, mine.py]")
+        with pytest.raises(InputError, match=message):
+            study.run()

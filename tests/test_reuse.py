@@ -182,3 +182,125 @@ def test_superseded_rows_stay_on_disk(shifted):
     shifted.edit("tools/deep.py", "1", "2")
     shifted.run()
     assert len(pd.read_parquet(shifted.out / "fits")) == 30
+
+
+@pytest.mark.parametrize(
+    ("old", "new"),
+    [
+        ("return 1", "return 2"),
+        ("from toys", "from json import tool\nfrom numpy import ma\nfrom toys"),
+    ],
+    ids=["a class found through a registry", "an import made for its effect"],
+)
+def test_code_that_is_reached_without_being_named_counts(study, old, new):
+    registered = """
+    KINDS = {}
+    @(lambda plugin: KINDS.setdefault("k", plugin))
+    class Inner(Shifted):
+        name = "inner"
+        def shift(self):
+            return 1
+    """
+    study.write("mine.py", SHIFTED.replace("from tools.helper import shift", "shift = KINDS['k']().shift") + registered)
+    study.sweep("[shifted]", plugins="[toys.py, mine.py]")
+    assert study.run().failed == 0
+    study.edit("mine.py", old, new)
+    assert study.run().fits_run == 10
+
+
+def test_a_new_neighbour_with_a_helper_of_its_own_recomputes_nothing(shifted):
+    shifted.write("extra.py", "import numpy as np\nVALUE = np.pi\n")
+    neighbour = "import extra\nclass New(Estimator[Draws]):\n    x: float = extra.VALUE\nclass Shifted"
+    shifted.edit("mine.py", "class Shifted", neighbour)
+    assert shifted.run().fits_run == 0
+
+
+def test_a_helper_that_only_running_code_could_find_is_refused(study):
+    study.write("mine.py", SHIFTED.replace("from tools", "import sys; sys.path.append('lib'); from hidden"))
+    study.sweep("[shifted]", plugins="[toys.py, mine.py]")
+    with pytest.raises(InputError, match="imports 'hidden', which cannot be found"):
+        study.run()
+
+
+@pytest.fixture
+def notebook(study, monkeypatch):
+    """Runs cells in one namespace, and then the notebook's plugins if it has them."""
+    module = types.ModuleType("__main__")
+    monkeypatch.setitem(sys.modules, "__main__", module)
+    monkeypatch.setattr(sys, "dont_write_bytecode", True)
+    monkeypatch.syspath_prepend(study.folder)
+    study.write("kit/__init__.py", "")
+    study.write("kit/inner/tool.py", "SIZE = 1\ndef f():\n    return 1 * SIZE\n")
+
+    def run_cell(source, scenarios="[Normal()]", estimators="[Mean()]"):
+        exec(source, vars(module))
+        if "Mean" in vars(module):
+            plugins = {"scenarios": eval(scenarios, vars(module)), "estimators": eval(estimators, vars(module))}
+            return causalarena.run(**plugins, replicates=4, out=study.out, workers=0, tracking=False)
+        return None
+
+    yield run_cell
+    for name in [name for name in sys.modules if name.partition(".")[0] == "kit"]:
+        del sys.modules[name]
+
+
+USES_KIT = NOTEBOOK.replace("+ shift()", "+ kit.inner.tool.f()")
+
+
+def test_a_notebook_sees_edits_deep_in_a_package(study, notebook):
+    notebook("import importlib, kit.inner.tool" + USES_KIT)
+    study.edit("kit/inner/tool.py", "1 *", "2 *")
+    assert notebook("importlib.reload(kit.inner.tool)").fits_run == 4
+
+
+@pytest.mark.parametrize(
+    ("before", "edit", "after", "message"),
+    [
+        ("import kit.inner.tool", ("1 *", "2 *"), USES_KIT, "was edited after"),
+        ("import kit.inner.tool", ("= 1", "= 2"), USES_KIT, "SIZE is 1 in this process"),
+        ("import kit.inner.tool", ("1", "1"), "kit.inner.tool.SIZE = 5" + USES_KIT, "SIZE is 5 in this process"),
+        (
+            "import importlib, kit.inner.tool\nfrom kit.inner.tool import f",
+            ("1 *", "2 *"),
+            "importlib.reload(kit.inner.tool)" + NOTEBOOK.replace("+ shift()", "+ f()"),
+            "was edited after",
+        ),
+    ],
+    ids=["function", "constant", "patched", "left behind by a reload"],
+)
+def test_a_notebook_whose_modules_differ_from_their_files_is_refused(study, notebook, before, edit, after, message):
+    notebook(before)
+    study.edit("kit/inner/tool.py", *edit)
+    with pytest.raises(InputError, match=message):
+        notebook(after)
+
+
+NESTED = """
+from pydantic import BaseModel
+class Gauss(BaseModel):
+    scale: float = 1
+class Cauchy(BaseModel):
+    scale: float = 1
+class Noisy(Normal):
+    noise: BaseModel
+    _hidden: float = 0
+def hiding(value):
+    scenario = Noisy(noise=Gauss())
+    scenario._hidden = value
+    return scenario
+"""
+
+
+def test_the_class_of_a_parameter_its_code_and_private_state_tell_plugins_apart(notebook):
+    assert notebook(NOTEBOOK + NESTED, "[Noisy(noise=Gauss())]").fits_run == 4
+    both = notebook("", "[Noisy(noise=Gauss()), Noisy(noise=Cauchy())]")
+    assert (both.fits_run, both.export().data_hash.nunique()) == (4, 8)
+    assert notebook("", "[hiding(1)]").fits_run == 4
+    edited = notebook("class Gauss(BaseModel):\n    scale: float = 1\n    new: float = 2", "[Noisy(noise=Gauss())]")
+    assert edited.fits_run == 4
+    assert list(edited.export().data_hash) == list(both.export().data_hash[:4])
+
+
+def test_a_changed_default_moves_the_data_and_so_recomputes(notebook):
+    notebook(NOTEBOOK, estimators="[Mean(scale=2)]")
+    assert notebook(NOTEBOOK.replace("float = 1", "float = 2"), estimators="[Mean(scale=2)]").fits_run == 4

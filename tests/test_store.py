@@ -57,3 +57,10 @@ def test_a_mix_of_library_versions_is_shown(done, monkeypatch):
     results = done.run(replicates=12)
     assert results.fits_run == 2
     assert "and 99.0" in results.caveats()[0]
+
+
+def test_copied_parts_and_hidden_files_change_no_count(done):
+    part = max((done.out / "fits").iterdir())
+    part.with_name("copy.parquet").write_bytes(part.read_bytes())
+    part.with_name("._copy.parquet").write_bytes(b"resource fork")
+    assert causalarena.leaderboard(done.out).replicates.tolist() == [10]

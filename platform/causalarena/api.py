@@ -10,6 +10,7 @@ from typing import Any
 import pandas as pd
 
 from causalarena.errors import InfrastructureError, InputError
+from causalarena.execution.placement import Placement
 from causalarena.execution.progress import progress_bar
 from causalarena.execution.runner import run_blocks
 from causalarena.plugin.discovery import KINDS
@@ -29,6 +30,8 @@ def run(
     *,
     out: str | Path | None = None,
     workers: int | None = None,
+    gpus: str = "auto",
+    wait: float = Placement.wait,
     tracking: bool = True,
     tracking_uri: str | None = None,
     progress: bool = True,
@@ -41,10 +44,10 @@ def run(
     Python, a plugin may be an object or a class as well as a name.
 
     `out` defaults to `results/NAME`. `workers` defaults to one for each core; with 0 the fits run in this
-    process. MLflow's database lies in `out`, unless `tracking_uri` names a server.
+    process. `gpus` is auto, require or off; `wait` is how many seconds a cluster may take to add a required node.
+    MLflow's database lies in `out`, unless `tracking_uri` names a server.
     """
-    if workers is not None and workers < 0:
-        raise InputError(f"workers must be 0 or more, not {workers}")
+    placement = Placement(workers, gpus, wait)
     if tracking_uri is not None:
         if not tracking:
             raise InputError("a tracking URI was given, but tracking is off")
@@ -52,24 +55,27 @@ def run(
     with load_sweep(sweep, {key: value for key, value in settings.items() if value is not None}) as loaded:
         store = Store(Path("results", loaded.design.name) if out is None else out)
         with store.writing():
-            results = _with_caveats(Results(store.folder, _run_missing(loaded, store, workers, progress)))
+            results = _with_caveats(Results(store.folder, _run_missing(loaded, store, placement, progress)))
             if tracking:
                 _track(results, tracking_uri)
     return results
 
 
-def _run_missing(sweep: Sweep, store: Store, workers: int | None, progress: bool) -> int:
+def _run_missing(sweep: Sweep, store: Store, placement: Placement, progress: bool) -> int:
     design = sweep.design
     blocks = plan(sweep, store.done(design))
     fits = sum(block.fits for block in blocks)
     logger.info("%s: %s fits to run, %s reused", design.name, f"{fits:,}", f"{design.fits - fits:,}")
-    store.save_design(design)
-    if blocks:
-        variants = {variant.key: variant for variant in (*design.cells, *design.methods)}
-        with closing(run_blocks(sweep, blocks, workers)) as outcomes, progress_bar(fits, progress) as advance:
-            for outcome in outcomes:
-                store.append(outcome.rows, outcome.device, outcome.versions, design, variants)
-                advance(outcome.fits, outcome.failed)
+    if not blocks:
+        store.save_design(design)
+        return 0
+    variants = {variant.key: variant for variant in (*design.cells, *design.methods)}
+    with closing(run_blocks(sweep, blocks, placement)) as outcomes, progress_bar(fits, progress) as advance:
+        for count, outcome in enumerate(outcomes):
+            if not count:  # until now, a run that cannot start leaves the folder as it was
+                store.save_design(design)
+            store.append(outcome.rows, outcome.versions, design, variants)
+            advance(outcome.fits, outcome.failed)
     return fits
 
 

@@ -33,5 +33,6 @@ class Row(NamedTuple):
     seconds: float | None
     shared_seconds: float | None
     message: str | None
+    device: str
     data_hash: str | None
     diagnostics: Mapping[str, float]

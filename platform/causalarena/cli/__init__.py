@@ -19,7 +19,11 @@ def main() -> None:
     logger.setLevel(logging.INFO)
     logger.handlers, logger.propagate = [_ToStandardError()], False
     try:
-        app(prog_name="causalarena")
-    except (InputError, InfrastructureError) as error:
+        try:
+            app(prog_name="causalarena")
+        finally:
+            sys.stdout.flush()
+    except (InputError, InfrastructureError, OSError) as error:
         logger.error("error: %s", error)
+        sys.stdout = sys.stderr  # or Python would try a failed flush again as it exits
         sys.exit(2 if isinstance(error, InputError) else 3)

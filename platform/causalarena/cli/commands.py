@@ -1,4 +1,5 @@
 import logging
+import os
 import shlex
 import shutil
 import signal
@@ -23,6 +24,7 @@ logger = logging.getLogger(__name__)
 
 Folder = Annotated[Path, Argument(metavar="DIR", help="A results folder.")]
 BoardFormat = StrEnum("BoardFormat", "table csv json markdown latex")
+GpuPolicy = StrEnum("GpuPolicy", "auto require off")
 ExportFormat = StrEnum("ExportFormat", "csv parquet")
 
 
@@ -47,14 +49,20 @@ def run(
     workers: Annotated[
         int | None, Option(metavar="N", help="One for each core by default; 0 runs in this process, without Ray.")
     ] = None,
+    gpus: Annotated[GpuPolicy, Option(help="auto falls back to the CPU where there is no GPU.")] = GpuPolicy.auto,
     tracking_uri: Annotated[str | None, Option(metavar="URI", help="An MLflow server to log to.")] = None,
     no_tracking: Annotated[bool, Option("--no-tracking", help="Log nothing to MLflow.")] = False,
 ) -> None:
     """Run a sweep's missing fits, and print its leaderboard."""
-    # Whatever plugins print must not mix with the leaderboard.
-    with redirect_stdout(sys.stderr), _interruptible("Finished fits are saved; the same command resumes."):
+    with _plugins_print_to_stderr(), _interruptible("Finished fits are saved; the same command resumes."):
         results = causalarena.run(
-            sweep, out=out, workers=workers, tracking=not no_tracking, tracking_uri=tracking_uri, replicates=replicates
+            sweep,
+            out=out,
+            workers=workers,
+            gpus=gpus,
+            tracking=not no_tracking,
+            tracking_uri=tracking_uri,
+            replicates=replicates,
         )
     _print_board(results, BoardFormat.table)
     folder = shlex.quote(str(results.folder))
@@ -88,14 +96,12 @@ def export(
     from causalarena_dashboards.data import write_csv
 
     fits = causalarena.export(folder)
+    signal.signal(signal.SIGPIPE, signal.SIG_DFL)  # `| head` ends this as it does any other filter
     if format is ExportFormat.csv:
         write_csv(fits, sys.stdout)
         return
     file = folder / "export.parquet"
-    try:
-        fits.to_parquet(file, index=False)
-    except OSError as error:
-        raise causalarena.InfrastructureError(f"cannot write {file}: {error}") from error
+    fits.to_parquet(file, index=False)
     print(file)
 
 
@@ -106,7 +112,9 @@ def list_(
     """List the scenarios, estimators and bundled sweeps."""
     from causalarena_dashboards.terminal import catalogue
 
-    print(catalogue(causalarena.list_plugins(files or ()), shutil.get_terminal_size().columns))
+    with _plugins_print_to_stderr():
+        plugins = causalarena.list_plugins(files or ())
+    print(catalogue(plugins, shutil.get_terminal_size().columns))
 
 
 @app.command()
@@ -133,6 +141,19 @@ def _print_board(results: "Results", format: str, by: str | None = None, referen
         print(terminal.leaderboard(board, title, shutil.get_terminal_size().columns), flush=True)
     else:
         print(documents.markdown(board) if format == "markdown" else documents.latex(board))
+
+
+@contextmanager
+def _plugins_print_to_stderr() -> Iterator[None]:
+    """Standard output is for data, even against native code and child processes."""
+    data = os.dup(1)
+    os.dup2(2, 1)
+    try:
+        with redirect_stdout(sys.stderr):
+            yield
+    finally:
+        os.dup2(data, 1)
+        os.close(data)
 
 
 @contextmanager

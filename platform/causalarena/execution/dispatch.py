@@ -1,149 +1,143 @@
-"""Keeping Ray's workers busy, and finding the fit to blame when one dies."""
+"""Keeping Ray's workers busy."""
 
 import logging
 import sys
-from collections import Counter
 from collections.abc import Iterator
 from contextlib import ExitStack
-from dataclasses import replace
 from pathlib import Path
 from tempfile import TemporaryDirectory
+from time import monotonic
 from typing import Any
 from uuid import uuid4
 
 import ray
 from ray import cloudpickle
-from ray.exceptions import OutOfMemoryError, RayError, RayTaskError
-from ray.util.scheduling_strategies import NodeAffinitySchedulingStrategy
+from ray.exceptions import RayError, RayTaskError
 
 from causalarena.errors import InfrastructureError, InputError, describe
+from causalarena.execution.crews import Crew, GpuCrew
 from causalarena.execution.local_ray import local_ray
+from causalarena.execution.placement import Placement, Resources
+from causalarena.execution.recovery import Recovery, find_death
 from causalarena.execution.task import Outcome, Terms
-from causalarena.execution.watch import Death, read_death
-from causalarena.execution.worker import work
-from causalarena.sweep.blocks import SIMULATION, Backlog, Block
+from causalarena.execution.worker import Briefing
+from causalarena.sweep.blocks import Backlog, Block
 from causalarena.sweep.loading import Sweep
 
-TASKS_PER_CPU = 2
 MAX_UNEXPLAINED_DEATHS = 5
+SURVEY_SECONDS = 1.0
+BUSY_NOTICE_SECONDS = 30.0
 
 logger = logging.getLogger(__name__)
 
 
-def run_on_ray(sweep: Sweep, terms: Terms, blocks: list[Block], workers: int | None) -> Iterator[Outcome]:
+def run_on_ray(sweep: Sweep, terms: Terms, blocks: list[Block], placement: Placement) -> Iterator[Outcome]:
     """Use the Ray that this process is connected to, or else a local one for the length of the run."""
     with ExitStack() as stack:
-        for name in {name for print_ in sweep.fingerprints for name in print_.by_value} & set(sys.modules):
+        for name in {name for found in sweep.fingerprints for name in found.by_value} & set(sys.modules):
             cloudpickle.register_pickle_by_value(sys.modules[name])
             stack.callback(cloudpickle.unregister_pickle_by_value, sys.modules[name])
+        _pickled((sweep.cells, sweep.methods))
         options: dict[str, Any] = {}
-        if ray.is_initialized():
+        if joined := ray.is_initialized():
             # An environment of its own gives the run fresh workers, with no earlier version of a plugin loaded.
             options["runtime_env"] = {"env_vars": {"CAUSALARENA_RUN": uuid4().hex}}
         else:
-            stack.enter_context(local_ray(workers))
+            stack.enter_context(local_ray(placement.workers))
+        backlogs = {}
+        for need, backlog in placement.backlogs(blocks, _nodes(), can_grow=joined).items():
+            crew = (GpuCrew if need.gpus else Crew)(need, placement.workers if joined else None, options)
+            stack.callback(crew.dismiss)
+            backlogs[crew] = backlog
         marks = Path(stack.enter_context(TemporaryDirectory(prefix="causalarena-", ignore_cleanup_errors=True)))
-        dispatcher = _Dispatcher(terms, sweep.timeout, marks, options, _fit_to_cluster(blocks))
-        stack.callback(dispatcher.cancel)
-        yield from dispatcher.run(workers)
+        briefing = Briefing(terms, sweep.timeout, [str(Path(folder).absolute()) for folder in sys.path], sweep.sources)
+        yield from _Dispatcher(backlogs, briefing, marks, placement.wait).run()
 
 
-def _fit_to_cluster(blocks: list[Block]) -> list[Block]:
-    """Ray waits for ever on a request that no node can meet, so ask for no more than the largest has."""
-    nodes = [node["Resources"] for node in ray.nodes() if node["Alive"]]
-    cpus, gpus = (max(node.get(kind, 0) for node in nodes) for kind in ("CPU", "GPU"))
-    if not gpus and any(block.gpus for block in blocks):
-        logger.warning("Ray has no GPU, so plugins that ask for one run on the CPU.")
-    return [replace(block, cpus=min(block.cpus, cpus or 1), gpus=min(block.gpus, gpus)) for block in blocks]
+def _pickled(plugins: Any) -> bytes:
+    try:
+        return cloudpickle.dumps(plugins)
+    except Exception as error:
+        raise InputError(
+            f"a plugin cannot be sent to a worker: {describe(error)}. Move it to a file, or use no workers."
+        ) from error
+
+
+def _nodes() -> list[Resources]:
+    offers = (node["Resources"] for node in ray.nodes() if node["Alive"])
+    return [Resources(offer.get("CPU", 0), offer.get("GPU", 0)) for offer in offers]
 
 
 class _Dispatcher:
-    def __init__(
-        self, terms: Terms, timeout: float | None, marks: Path, options: dict[str, Any], blocks: list[Block]
-    ) -> None:
-        self.terms, self.timeout, self.marks = terms, timeout, marks
-        self.backlog = Backlog(blocks)
-        # Ray's own retries would hide which fit is at fault, and are unlimited after a memory kill.
-        self.work = ray.remote(max_retries=0, **options)(work)
-        # CUDA keeps a process on the first GPU that it saw, while Ray moves a reused worker between them.
-        self.gpu_work = ray.remote(max_retries=0, max_calls=1, **options)(work)
-        self.running: dict[Any, tuple[list[Block], Path]] = {}
-        self.crashes: Counter[tuple] = Counter()
-        self.unexplained = 0
+    def __init__(self, backlogs: dict[Crew, Backlog], briefing: Briefing, marks: Path, wait: float) -> None:
+        self.backlogs, self.marks, self.wait = backlogs, marks, wait
+        self.briefing, self.recovery = ray.put(briefing), Recovery(briefing.timeout)
+        self.tasks: dict[Any, tuple[list[Block], Path]] = {}
+        self.unexplained, self.told_of_cuda = 0, False
+        self.nodes, self.surveyed, self.last_news = _nodes(), monotonic(), monotonic()
+        self.homeless_since: dict[Crew, float] = {}
 
-    def run(self, workers: int | None) -> Iterator[Outcome]:
-        limit = workers or TASKS_PER_CPU * max(1, int(ray.cluster_resources().get("CPU", 1)))
-        self.fill(limit)
-        while self.running:
-            (finished,), _ = ray.wait(list(self.running))
-            blocks, mark = self.running.pop(finished)
-            try:
-                outcome = ray.get(finished)
-            except RayTaskError as error:
-                raise InfrastructureError(f"a worker could not run its task: {describe(error.cause)}") from error
-            except RayError as error:
-                self.recover(blocks, self.find_death(mark), error)
-                self.fill(limit)
-            else:
-                self.unexplained = 0
-                self.backlog.note_pace(outcome.fits, outcome.seconds)
-                self.backlog.put_back(outcome.left_of(blocks))
-                self.fill(limit)
+    def run(self) -> Iterator[Outcome]:
+        self.fill()
+        while crews := {ref: crew for crew in self.backlogs for ref in (*crew.busy, *crew.starting)}:
+            finished, _ = ray.wait(list(crews), timeout=SURVEY_SECONDS)
+            outcome = self.collect(finished[0], crews[finished[0]]) if finished else None
+            if monotonic() - self.surveyed > SURVEY_SECONDS:
+                self.survey()
+            self.fill()
+            if outcome:
                 yield outcome
 
-    def fill(self, limit: int) -> None:
-        while self.backlog and len(self.running) < limit:
-            blocks = self.backlog.take()
-            try:
-                task = cloudpickle.dumps((self.terms, blocks))
-            except Exception as error:
-                raise InputError(
-                    f"a plugin cannot be sent to a worker: {describe(error)}. Move it to a file, or use no workers."
-                ) from error
-            mark = self.marks / uuid4().hex
-            import_path = [str(Path(folder).absolute()) for folder in sys.path]
-            cpus, gpus = blocks[0].cpus, blocks[0].gpus
-            function = (self.gpu_work if gpus else self.work).options(num_cpus=cpus, num_gpus=gpus)
-            self.running[function.remote(import_path, task, mark, self.timeout, gpus > 0)] = (blocks, mark)
+    def slots(self, crew: Crew) -> int:
+        return sum(node.slots(crew.need) for node in self.nodes)
 
-    def cancel(self) -> None:
-        for task in self.running:
-            ray.cancel(task, force=True)
+    def fill(self) -> None:
+        for crew, backlog in self.backlogs.items():
+            slots = self.slots(crew)
+            crew.staff(slots, backlog.tasks(up_to=max(slots, 1)))
+            while backlog and crew.has_room():
+                blocks, mark = backlog.take(), self.marks / uuid4().hex
+                self.tasks[crew.submit(self.briefing, _pickled(blocks), crew.need.gpus, mark)] = (blocks, mark)
 
-    def find_death(self, mark: Path) -> Death | None:
-        if mark.exists():
-            return read_death(mark)
-        read = ray.remote(num_cpus=0)(read_death)
-        nodes = [NodeAffinitySchedulingStrategy(node["NodeID"], soft=True) for node in ray.nodes() if node["Alive"]]
-        return next(filter(None, ray.get([read.options(scheduling_strategy=n).remote(mark) for n in nodes])), None)
-
-    def recover(self, blocks: list[Block], death: Death | None, error: Exception) -> None:
-        """Run the task's work again, with the replicate that it died on set apart."""
-        if death is None:
+    def collect(self, reference: Any, crew: Crew) -> Outcome | None:
+        self.last_news = monotonic()
+        backlog, (blocks, mark) = self.backlogs[crew], self.tasks.pop(reference, ([], None))
+        try:
+            outcome = ray.get(reference)
+        except RayTaskError as error:
+            raise InfrastructureError(f"a worker could not run its task: {describe(error.cause)}") from error
+        except RayError as error:
+            crew.release(reference, alive=False)
+            if mark and (death := find_death(mark)):
+                self.recovery.requeue(backlog, blocks, death, error)
+                return None
             self.unexplained += 1
-            if self.unexplained >= MAX_UNEXPLAINED_DEATHS + len(self.running):
+            if self.unexplained >= MAX_UNEXPLAINED_DEATHS + 2 * self.slots(crew):
                 raise InfrastructureError(f"Ray's workers keep dying outside any fit: {describe(error)}") from error
-            self.backlog.retry(blocks)
-            return
-        block = blocks[death.block]
-        start, stop = death.replicate - death.replicate % block.stack, block.stack_end(death.replicate)
-        suspect = block.between(start, stop)
-        if len(suspect.replicates) > 1:
-            suspect = replace(suspect, stack=1)
-        elif verdict := self.verdict(block, death, error):
-            suspect = replace(suspect, fatal={**block.fatal, death.position: verdict})
-        self.backlog.retry([*blocks[: death.block], block.between(None, start)])
-        self.backlog.retry([suspect])
-        self.backlog.put_back([block.between(stop, None), *blocks[death.block + 1 :]])
-
-    def verdict(self, block: Block, death: Death, error: Exception) -> tuple[str, str] | None:
-        if death.timed_out:
-            return "timeout", f"no answer within the timeout of {self.timeout:g} s"
-        cell, entrants = block.cells[death.position[0]]
-        simulating = death.position[1] == SIMULATION
-        call = (cell.key, None if simulating else entrants[death.position[1]].method.key, death.replicate)
-        self.crashes[call] += 1
-        if self.crashes[call] < 2:  # the first time, something else may have killed the worker
+            backlog.retry(blocks)
             return None
-        cause = "ran out of memory" if isinstance(error, OutOfMemoryError) else "died"
-        return ("scenario_error" if simulating else "crashed", f"the worker {cause} in this call, on both attempts")
+        crew.release(reference, alive=True)
+        if blocks:
+            self.unexplained = 0
+            if crew.need.gpus and outcome.device == "cpu" and not self.told_of_cuda:
+                self.told_of_cuda = True
+                logger.warning("Ray gave a worker a GPU that its torch cannot use, so those fits run on the CPU.")
+            backlog.note(outcome.fits, outcome.seconds, outcome.left_of(blocks))
+        return outcome
+
+    def survey(self) -> None:
+        """Never wait in silence, and never for ever on a node that does not come."""
+        self.nodes, self.surveyed = _nodes(), (now := monotonic())
+        for crew, backlog in self.backlogs.items():
+            if self.slots(crew) or not (backlog or crew.busy):
+                self.homeless_since.pop(crew, None)
+            elif crew not in self.homeless_since:
+                self.homeless_since[crew] = now
+                logger.warning(f"No node has {crew.need}. Waiting up to {self.wait:g} s for an autoscaler to add one.")
+            elif now - self.homeless_since[crew] > self.wait:
+                raise InfrastructureError(
+                    f"no node with {crew.need} came within {self.wait:g} s. Finished fits are kept."
+                )
+        if not (self.homeless_since or self.tasks) and now - self.last_news > BUSY_NOTICE_SECONDS:
+            self.last_news = now
+            logger.warning("Waiting for a GPU: other work on this cluster holds them all, or the cores beside them.")

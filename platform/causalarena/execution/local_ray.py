@@ -1,8 +1,10 @@
 """Starting a Ray that listens on loopback only and contacts no other host."""
 
 import logging
-from collections.abc import Iterator
+import signal
+from collections.abc import Callable, Iterator
 from contextlib import ExitStack, contextmanager
+from typing import Any
 from unittest.mock import patch
 
 from causalarena.environment import environment
@@ -15,22 +17,22 @@ QUIET = {
     "RAY_USAGE_STATS_REPORT_URL": "disabled:",
     # Under `uv run`, Ray would upload the working folder and build a second environment.
     "RAY_ENABLE_UV_RUN_RUNTIME_ENV": "0",
-    # Otherwise a task that asked for no GPU sees them all.
-    "RAY_ACCEL_ENV_VAR_OVERRIDE_ON_ZERO": "1",
 }
 
 
 @contextmanager
 def local_ray(cpus: int | None, gpus: int | None = None) -> Iterator[None]:
     import ray
-    from ray._private import node, ray_constants
+    from ray._private import node, ray_constants, utils, worker
 
     with ExitStack() as stack:
         stack.enter_context(environment(QUIET))
         # Ray reads these two on import, which may have happened long ago.
         stack.enter_context(patch.object(ray_constants, "ENABLE_RAY_CLUSTER", False))
         stack.enter_context(patch.object(ray_constants, "RAY_ENABLE_UV_RUN_RUNTIME_ENV", False))
+        stack.enter_context(patch.object(worker, "print_to_stdstream", _without_obituaries(worker.print_to_stdstream)))
         stack.callback(ray.shutdown)
+        on_terminate = signal.getsignal(signal.SIGTERM)
         # The dashboard process probes cloud metadata addresses even when it and usage statistics are off.
         with patch.object(node.Node, "start_api_server", lambda *args, **kwargs: None):
             try:
@@ -39,4 +41,16 @@ def local_ray(cpus: int | None, gpus: int | None = None) -> Iterator[None]:
                 raise InfrastructureError(
                     f"Ray did not start: {describe(error)}. With --workers 0 the sweep runs without it."
                 ) from error
+        if callable(on_terminate):  # Ray has replaced the program's own handler
+            utils.set_sigterm_handler(on_terminate)
         yield
+
+
+def _without_obituaries(show: Callable[..., None]) -> Callable[..., None]:
+    """A worker's death is stored as a row, which says more than Ray's paragraph of identifiers."""
+
+    def filtered(message: dict, *args: Any, **kwargs: Any) -> None:
+        if not (message.get("pid") == "raylet" and "A worker died or was killed" in "".join(message["lines"])):
+            show(message, *args, **kwargs)
+
+    return filtered

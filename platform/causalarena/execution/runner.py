@@ -1,33 +1,44 @@
 """Running blocks wherever the user asked."""
 
 import logging
-from collections.abc import Generator
+import os
+from collections.abc import Generator, Iterator
 
+from causalarena.execution.devices import visible_gpus
+from causalarena.execution.placement import Placement, Resources
 from causalarena.execution.task import Outcome, Terms, run_task
 from causalarena.execution.watch import Watch
+from causalarena.plugin.snapshot import importing_as_of
 from causalarena.plugin.sources import note_imported_sources
-from causalarena.sweep.blocks import Backlog, Block
+from causalarena.sweep.blocks import Block
 from causalarena.sweep.loading import Sweep
 
 logger = logging.getLogger(__name__)
 
 
-def run_blocks(sweep: Sweep, blocks: list[Block], workers: int | None) -> Generator[Outcome, None, None]:
+def run_blocks(sweep: Sweep, blocks: list[Block], placement: Placement) -> Generator[Outcome, None, None]:
     """Yield each task's rows as it finishes."""
-    libraries = {"numpy"}.union(*(print_.libraries for print_ in sweep.fingerprints))
+    libraries = {"numpy"}.union(*(found.libraries for found in sweep.fingerprints))
     terms = Terms(sweep.design.seed, sweep.design.level, tuple(sorted(libraries)))
-    if workers != 0:
+    if placement.workers == 0:
+        yield from _run_here(sweep, terms, blocks, placement)
+    else:
         from causalarena.execution.dispatch import run_on_ray
 
-        yield from run_on_ray(sweep, terms, blocks, workers)
-        return
+        yield from run_on_ray(sweep, terms, blocks, placement)
+
+
+def _run_here(sweep: Sweep, terms: Terms, blocks: list[Block], placement: Placement) -> Iterator[Outcome]:
     if sweep.timeout:
         logger.warning("The timeout is not enforced without workers.")
-    backlog = Backlog(blocks)
-    while backlog:
-        task = backlog.take()
-        outcome = run_task(terms, task, Watch())
-        backlog.note_pace(outcome.fits, outcome.seconds)
-        backlog.put_back(outcome.left_of(task))
-        yield outcome
+    wants_gpu = placement.gpus != "off" and any(block.gpus for block in blocks)
+    machine = Resources(os.cpu_count() or 1, visible_gpus() if wants_gpu else 0)
+    with importing_as_of(sweep.sources):
+        for need, backlog in placement.backlogs(blocks, [machine], can_grow=False).items():
+            while backlog:
+                task = backlog.take()
+                # Tasks run one at a time here, so there is nobody to share the GPU with.
+                outcome = run_task(terms, task, Watch(), "cuda" if need.gpus else "cpu")
+                backlog.note(outcome.fits, outcome.seconds, outcome.left_of(task))
+                yield outcome
     note_imported_sources()

@@ -23,7 +23,7 @@ from causalarena.plugin.context import SharedSteps
 from causalarena.plugin.digest import Digest
 from causalarena.rows import Scores
 from causalarena.sweep.blocks import SIMULATION, Block, Entrant, Position, is_batched
-from causalarena.sweep.loading import Cell
+from causalarena.sweep.variants import Cell
 
 HAND_BACK_SECONDS = 2.0
 MAX_MESSAGE = 2000
@@ -125,7 +125,8 @@ class _Task:
                         self.fit(cell, entrant, [draw], (i, j))
         self.steps.outcomes.clear()
 
-    def context(self, stream: int, replicate: int, device: str) -> Context:
+    def context(self, stream: int, replicate: int, gpus: float) -> Context:
+        device = self.device if gpus else "cpu"
         return Context(self.terms.seed, replicate, self.terms.level, device, stream, self.steps)
 
     def simulate(self, cell: Cell, replicate: int, position: Position) -> Draw:
@@ -134,17 +135,16 @@ class _Task:
         self.watch.start(self.index, position, replicate, fits=0)
         scenario = cell.scenario
         try:
-            sample = scenario.simulate(self.context(cell.stream, replicate, self.device if scenario.gpus else "cpu"))
+            sample = scenario.simulate(self.context(cell.stream, replicate, scenario.gpus))
             truth = truth_of(sample, scenario.estimands)
             diagnostics = diagnostics_of(sample.diagnostics)
             return Draw(replicate, sample.data, truth, diagnostics, Digest().of(sample.data).hex()[:16])
-        except (Exception, SystemExit) as error:
+        except BaseException as error:
             return Draw(replicate, failure=_failure(error, "scenario_error"))
 
     def fit(self, cell: Cell, entrant: Entrant, draws: Sequence[Draw], position: Position) -> None:
         method = entrant.method
-        device = self.device if method.gpus else "cpu"
-        contexts = [self.context(cell.stream ^ method.stream, draw.replicate, device) for draw in draws]
+        contexts = [self.context(cell.stream ^ method.stream, draw.replicate, method.gpus) for draw in draws]
         try:
             datasets = [own_copy(draw.data) for draw in draws]
         except Exception as error:
@@ -158,7 +158,7 @@ class _Task:
             answers = list(method.estimator.estimate_many(datasets, contexts))
             if len(answers) != len(draws):
                 raise BadAnswer(f"estimate_many returned {len(answers)} answers for {len(draws)} data sets")
-        except (Exception, SystemExit) as error:
+        except BaseException as error:
             failure = _failure(error, "error")
         finally:
             self.watch.stop()
@@ -168,9 +168,9 @@ class _Task:
                 self.record_answer(cell, entrant, draw, answer, (seconds, context.shared_seconds))
         elif len(draws) == 1:
             self.record_failure(cell, entrant, draws[0], failure, (seconds, contexts[0].shared_seconds))
-        else:  # one bad replicate must not fail its stack
-            for draw in draws:
-                self.fit(cell, entrant, [draw], position)
+        else:  # smaller stacks may fit in memory, and one bad replicate must not fail the others
+            for half in (draws[: len(draws) // 2], draws[len(draws) // 2 :]):
+                self.fit(cell, entrant, half, position)
 
     def record_answer(self, cell: Cell, entrant: Entrant, draw: Draw, answer: Any, times: tuple) -> None:
         rows = []
@@ -178,7 +178,7 @@ class _Task:
             estimates = estimates_of(answer, entrant.method.estimator.estimands)
             for estimand in entrant.estimands:
                 if estimand not in draw.truth:
-                    rows.append(_row(cell, entrant, draw, estimand, NO_TRUTH, Scores(), times, draw.diagnostics))
+                    rows.append(self.row(cell, entrant, draw, estimand, NO_TRUTH, Scores(), times, draw.diagnostics))
                     continue
                 if estimand not in estimates:
                     raise BadAnswer(f"there is no estimate of {estimand!r}, which the estimator declares")
@@ -190,7 +190,7 @@ class _Task:
                         f"estimator_{name}" if name in diagnostics else name: value
                         for name, value in diagnostics_of(estimate.diagnostics).items()
                     }
-                rows.append(_row(cell, entrant, draw, estimand, ("ok", None), scores, times, diagnostics))
+                rows.append(self.row(cell, entrant, draw, estimand, ("ok", None), scores, times, diagnostics))
         except Exception as error:
             self.record_failure(cell, entrant, draw, _failure(error, "error"), times)
         else:
@@ -203,27 +203,30 @@ class _Task:
         for estimand in entrant.estimands:
             truth = float(np.mean(draw.truth[estimand])) if estimand in draw.truth else None
             scores = Scores(truth=truth)
-            self.rows.append(_row(cell, entrant, draw, estimand, failure, scores, times, draw.diagnostics))
+            self.rows.append(self.row(cell, entrant, draw, estimand, failure, scores, times, draw.diagnostics))
         self.fits += 1
         self.failed += failure[0] != "not_applicable"
 
-
-def _row(
-    cell: Cell,
-    entrant: Entrant,
-    draw: Draw,
-    estimand: str,
-    verdict: tuple[str, str | None],
-    scores: Scores,
-    times: tuple,
-    diagnostics: dict[str, float],
-) -> tuple:
-    status, message = verdict
-    keys = (cell.key, entrant.method.key, estimand, draw.replicate)
-    return (*keys, status, *scores, *times, message, draw.data_hash, diagnostics)
+    def row(
+        self,
+        cell: Cell,
+        entrant: Entrant,
+        draw: Draw,
+        estimand: str,
+        verdict: tuple[str, str | None],
+        scores: Scores,
+        times: tuple,
+        diagnostics: dict[str, float],
+    ) -> tuple:
+        status, message = verdict
+        keys = (cell.key, entrant.method.key, estimand, draw.replicate)
+        device = self.device if entrant.method.gpus else "cpu"
+        return (*keys, status, *scores, *times, message, device, draw.data_hash, diagnostics)
 
 
 def _failure(error: BaseException, status: str) -> Failure:
+    if isinstance(error, KeyboardInterrupt):
+        raise error
     if isinstance(error, NotApplicable):
         status, message = "not_applicable", str(error)
     elif isinstance(error, BadAnswer):

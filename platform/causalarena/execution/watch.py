@@ -65,10 +65,13 @@ def watching(file: Path, timeout: float | None) -> Iterator[Watch]:
     with file.open("w+b", buffering=0) as opened:
         opened.write(bytes(MARK.size))
         faulthandler.register(signal.SIGALRM, opened, all_threads=False, chain=True)
+        # Ray turns this signal into SystemExit, which would be stored as the estimator's error.
+        rays_handler = signal.signal(signal.SIGTERM, signal.SIG_DFL)
         try:
             with mmap.mmap(opened.fileno(), MARK.size) as mark:
                 yield WorkerWatch(mark, timeout)
         finally:
+            signal.signal(signal.SIGTERM, rays_handler)
             faulthandler.unregister(signal.SIGALRM)
             file.unlink(missing_ok=True)
 

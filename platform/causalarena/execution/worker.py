@@ -1,24 +1,43 @@
 """What runs in a Ray worker."""
 
-import os
 import pickle
 import sys
+from dataclasses import dataclass
 from pathlib import Path
 
-from causalarena.execution.task import Outcome, run_task
+from causalarena.execution.devices import claim_device, hide_gpus
+from causalarena.execution.task import Outcome, Terms, run_task
 from causalarena.execution.watch import watching
+from causalarena.plugin.snapshot import importing_as_of
+from causalarena.plugin.sources import Source
 
 
-def work(import_path: list[str], pickled_task: bytes, mark: Path, timeout: float | None, on_gpu: bool) -> Outcome:
-    # The task comes as bytes because its plugins can be imported only once the path is set.
-    sys.path[:] = dict.fromkeys([*import_path, *sys.path])
-    sys.dont_write_bytecode = True
-    terms, blocks = pickle.loads(pickled_task)
-    with watching(mark, timeout) as watch:
-        return run_task(terms, blocks, watch, "cuda" if on_gpu and _has_cuda() else "cpu")
+@dataclass(frozen=True)
+class Briefing:
+    """Sent once for all of a run's tasks."""
+
+    terms: Terms
+    timeout: float | None
+    import_path: list[str]
+    sources: dict[str, Source]
 
 
-def _has_cuda() -> bool:
-    import torch
+def work(briefing: Briefing, pickled_blocks: bytes, gpus: float, mark: Path) -> Outcome:
+    # The blocks come as bytes because their plugins can be imported only once all this is set.
+    sys.path[:] = dict.fromkeys([*briefing.import_path, *sys.path])
+    if not gpus:
+        hide_gpus()
+    with importing_as_of(briefing.sources):
+        blocks, device = pickle.loads(pickled_blocks), claim_device(gpus)
+        with watching(mark, briefing.timeout) as watch:
+            return run_task(briefing.terms, blocks, watch, device)
 
-    return bool(os.environ.get("CUDA_VISIBLE_DEVICES")) and torch.cuda.is_available()
+
+class GpuWorker:
+    """An actor, since Ray moves a plain worker between GPUs while CUDA keeps it on the first that it saw."""
+
+    def ready(self) -> None:
+        pass
+
+    def work(self, briefing: Briefing, pickled_blocks: bytes, gpus: float, mark: Path) -> Outcome:
+        return work(briefing, pickled_blocks, gpus, mark)

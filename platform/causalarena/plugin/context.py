@@ -1,9 +1,11 @@
 """What a plugin may draw on besides its parameters and its data."""
 
+import traceback
 from collections.abc import Callable
 from contextlib import AbstractContextManager, nullcontext
 from copy import deepcopy
 from dataclasses import dataclass, field
+from functools import partial
 from time import perf_counter
 from typing import Any, TypeVar
 
@@ -74,9 +76,9 @@ class Context:
         asks first.
         """
         asked = perf_counter()
-        name = getattr(step, "__qualname__", type(step).__qualname__)
-        stream = int.from_bytes(digest(self._seed, name, args))
-        key = (step, stream, self._replicate, self.device)
+        function, identity = _identify(step)
+        stream = int.from_bytes(digest(self._seed, identity, args))
+        key = (function, stream, self._replicate, self.device)
         if key not in self._steps.outcomes:
             self._steps.outcomes[key] = self._compute(step, args, stream)
         result, error, seconds = self._steps.outcomes[key]
@@ -96,4 +98,15 @@ class Context:
                 result = step(own, *deepcopy(args))
             except Exception as raised:
                 error = raised
+                traceback.clear_frames(raised.__traceback__)  # they may hold the memory that ran out
         return result, error, perf_counter() - started - own.waited_seconds + own.shared_seconds
+
+
+def _identify(step: Callable) -> tuple[Any, Any]:
+    """What the cache tells steps apart by, and what seeds this one: its name, or its contents if it has none."""
+    if isinstance(step, partial):
+        function, identity = _identify(step.func)
+        return function, (identity, step.args, step.keywords)
+    if not hasattr(step, "__qualname__"):
+        return type(step), step
+    return step, step if step.__name__ == "<lambda>" else step.__qualname__

@@ -25,6 +25,7 @@ class Definition(Digest):
         self.modules: set[str] = set()
         self.names: set[str] = set()
         self.by_value: set[str] = set()
+        self.named: list[type | FunctionType] = []
 
     def parts(self, value: Any) -> Any:
         if isinstance(value, type | FunctionType):
@@ -48,12 +49,14 @@ class Definition(Digest):
             self.by_value.add(module)
         elif "<" not in value.__qualname__ or not is_own(spec):
             self.modules.add(module)
+            self.named.append(value)
             self.names.update(value.__qualname__.split("."))
             return [value.__qualname__]
         if isinstance(value, type):
             return _class_parts(value)
         if hasattr(value, "__wrapped__") and value.__globals__.get("__name__") != module:
-            return [value.__wrapped__]  # a library's wrapper, under the name of the user's function
+            # A library's wrapper under the name of the user's function; that of singledispatch has a registry.
+            return [value.__wrapped__, dict(getattr(value, "registry", {}))]
         steps = list(_instructions(value.__code__))
         self.modules.update(step.argval for step in steps if step.opname == "IMPORT_NAME" and step.argval)
         self.names.update(step.argval for step in steps if step.opcode in dis.hasname)

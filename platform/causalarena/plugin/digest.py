@@ -65,13 +65,7 @@ class Digest:
         if isinstance(value, set | frozenset):
             return sorted(self.of(member) for member in value)
         if isinstance(value, BaseModel):
-            fields = type(value).model_fields
-            changed = [
-                (name, held)
-                for name, held in value
-                if name not in fields or self.of(held) != self.of(fields[name].default)
-            ]
-            return [kind.__qualname__, *changed]
+            return [kind.__qualname__, changed_fields(value), value.__pydantic_private__ or None]
         if isinstance(value, type):
             return [value.__qualname__]
         if isinstance(value, ModuleType):
@@ -82,6 +76,23 @@ class Digest:
             steps = [(step.opname, step.argval) for step in dis.get_instructions(value)]
             return [value.co_varnames, value.co_exceptiontable, *steps]
         return _library_parts(value)
+
+
+def changed_fields(model: BaseModel) -> dict[str, Any]:
+    """The fields that differ from their defaults."""
+    values, changed = vars(model), {}
+    for name, field in type(model).model_fields.items():
+        value, default = values[name], field.get_default(call_default_factory=True, validated_data=values)
+        if field.is_required() or not _equal(value, default):
+            changed[name] = value
+    return changed
+
+
+def _equal(value: Any, default: Any) -> bool:
+    if isinstance(value, list | tuple) and isinstance(default, list | tuple):
+        return len(value) == len(default) and all(map(_equal, value, default))
+    same = value == default
+    return same if isinstance(same, bool) else digest(value) == digest(default)
 
 
 def function_parts(function: FunctionType) -> list[Any]:
@@ -95,6 +106,8 @@ def _library_parts(value: Any) -> list[Any]:
         return [value.index.to_numpy(), *((name, column.to_numpy()) for name, column in value.items())]
     if (torch := sys.modules.get("torch")) and isinstance(value, torch.Tensor):
         return [value.numpy(force=True)]
+    if isinstance(value, np.random.RandomState) and value is np.random.random.__self__:  # type: ignore[attr-defined]
+        return []  # SciPy's distributions hold the global generator, whose state is the process's and not theirs
     reducer = copyreg.dispatch_table.get(type(value))
     recipe = reducer(value) if reducer else value.__reduce_ex__(4)
     if isinstance(recipe, str):

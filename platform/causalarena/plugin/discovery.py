@@ -27,7 +27,7 @@ class Registry:
         kind = next((kind for kind, base in KINDS.items() if issubclass(plugin, base)), None)
         if kind is None or not isinstance(getattr(plugin, "name", None), str):
             check_declarations(plugin)
-        elif plugin not in self._offers[kind][plugin.name]:
+        else:
             self._offers[kind][plugin.name].append(plugin)
 
     def add_module(self, module: ModuleType) -> None:

@@ -1,107 +1,98 @@
 """A plugin's code as a short hash, which changes when its results could."""
 
-import ast
 import sys
-from collections.abc import Iterator
 from dataclasses import dataclass
 from importlib.metadata import entry_points
-from importlib.util import resolve_name
 from pathlib import Path
+from typing import Any
 
 from causalarena.errors import InputError, describe
 from causalarena.plugin.contract import Plugin
 from causalarena.plugin.definition import Definition
 from causalarena.plugin.digest import digest
 from causalarena.plugin.discovery import GROUPS
-from causalarena.plugin.sources import ENGINE, is_own, locate, source_as_imported
-from causalarena.plugin.syntax import code_of, drop_unused, parse
+from causalarena.plugin.freshness import check_fresh
+from causalarena.plugin.sources import ENGINE, Source, is_own, locate
+from causalarena.plugin.syntax import Module, parse
 
 
 @dataclass(frozen=True)
 class Fingerprint:
     code: str
+    sources: dict[str, Source]
+    """The user's own modules, as they were hashed."""
     libraries: frozenset[str]
     """Installed packages that the code imports. Their versions are recorded and not compared."""
     by_value: frozenset[str]
     """Modules that a worker cannot import, and so must be sent."""
 
 
-def fingerprint(plugin: type[Plugin]) -> Fingerprint:
-    """Hash the plugin's modules and those that they import from their own project."""
+def fingerprint(plugin: type[Plugin], *parts: Any) -> Fingerprint:
+    """Hash the modules of the plugin and of its `parts`, and those that they import from their own project."""
     definition = Definition()
     try:
-        defined = definition.of(plugin)
+        defined = definition.of((plugin, *parts))
     except (TypeError, ValueError) as error:
         raise InputError(f"{plugin.name!r} refers to something that cannot be pickled: {error}") from None
-    project = _Project(plugin)
-    trees: dict[str, ast.Module] = {}
+    reached, imported = definition.names, definition.modules
+    imported.update([name for name in sys.modules.copy() if _is_reachable(name, imported, reached)])
+
+    packages = _packages(plugin)
+    seen: set[str] = set()
+    modules: list[Module] = []
+    sources: dict[str, Source] = {}
     libraries: set[str] = set()
-    waiting = definition.modules | {f"{m}.{name}" for m in definition.modules for name in definition.names}
-    while waiting:
-        module = waiting.pop()
-        if not project.holds(module):
-            libraries.add(module.partition(".")[0])
-        elif module not in trees and (found := _read(module)):
-            trees[module], package = found
-            waiting.update(_imports(trees[module], package))
-    plugins = {name: _plugin_classes(name) for name in trees}
-    drop_unused(trees, plugins, definition.names, project.holds)
-    code = digest(defined, sorted(code_of(tree) for tree in trees.values() if tree.body)).hex()[:16]
-    libraries -= {ENGINE, *sys.stdlib_module_names}
-    return Fingerprint(code, frozenset(libraries), frozenset(definition.by_value - {"__main__"}))
+    while imported - seen or [module for module in modules if module.keep_needed(reached, imported)]:
+        for name in sorted(imported - seen):
+            seen.add(name)
+            top = name.partition(".")[0]
+            if top in packages or ((spec := locate(top)) and is_own(spec)):
+                modules += _read(name, sources)
+            elif top not in (ENGINE, *sys.stdlib_module_names):
+                libraries.add(top)
+
+    codes = sorted(filter(None, (module.code for module in modules)))
+    hidden = [name for name in sorted(libraries) if name and locate(name) is None]
+    if hidden and any("sys.path" in code for code in codes):
+        raise InputError(
+            f"{plugin.name!r} imports {hidden[0]!r}, which cannot be found, so edits to it would go unnoticed. "
+            "Extend sys.path at the top of the file rather than in a function."
+        )
+    check_fresh(sources, definition.named)
+    by_value = frozenset(definition.by_value - {"__main__"})
+    return Fingerprint(digest(defined, codes).hex()[:16], sources, frozenset(libraries), by_value)
 
 
-class _Project:
-    """The user's modules, and the installed distributions that the plugin and its bases come from."""
-
-    def __init__(self, plugin: type[Plugin]) -> None:
-        self._packages = {base.__module__.partition(".")[0] for base in plugin.__mro__ if issubclass(base, Plugin)}
-        for group in GROUPS.values():
-            for point in entry_points(group=group, name=plugin.name):
-                if point.dist and point.module == plugin.__module__:
-                    self._packages.update(file.parts[0].removesuffix(".py") for file in point.dist.files or ())
-        self._packages.discard(ENGINE)
-
-    def holds(self, module: str) -> bool:
-        top = module.partition(".")[0]
-        return top in self._packages or ((spec := locate(top)) is not None and is_own(spec))
+def _is_reachable(module: str, packages: set[str], names: set[str]) -> bool:
+    """Whether code that holds one of `packages` could get at `module` through attributes."""
+    parent, _, leaf = module.rpartition(".")
+    return bool(parent) and leaf in names and (parent in packages or _is_reachable(parent, packages, names))
 
 
-def _read(module: str) -> tuple[ast.Module, str] | None:
-    """A module's syntax and its package. A compiled module is represented by the hash of its file."""
-    spec = locate(module)
+def _packages(plugin: type[Plugin]) -> set[str]:
+    """Those of the plugin's bases and of its distribution, which are its project even when installed."""
+    packages = {base.__module__.partition(".")[0] for base in plugin.__mro__ if issubclass(base, Plugin)}
+    for group in GROUPS.values():
+        for point in entry_points(group=group, name=plugin.name):
+            if point.dist and point.module == plugin.__module__:
+                packages.update(file.parts[0].removesuffix(".py") for file in point.dist.files or ())
+    return packages - {ENGINE}
+
+
+def _read(name: str, sources: dict[str, Source]) -> list[Module]:
+    """The module called `name`, if there is one. A compiled module is represented by the hash of its file."""
+    spec = locate(name)
     if spec is None or not spec.has_location:
-        return None
+        return []
     path = Path(str(spec.origin))
-    source = path.read_bytes()
+    text = path.read_bytes()
     if path.suffix != ".py":
-        return parse(f"compiled = {digest(source)!r}".encode()), spec.parent or ""
+        text = f"compiled = {digest(text)!r}".encode()
+    elif is_own(spec):
+        sources[name] = Source(str(path), text)
+    members = vars(sys.modules[name]) if name in sys.modules else {}
+    plugins = {key for key, value in members.items() if isinstance(value, type) and issubclass(value, Plugin)}
     try:
-        tree = parse(source)
+        return [Module(parse(text), spec.parent or "", plugins)]
     except SyntaxError as error:
         raise InputError(f"{path}: {describe(error)}") from None
-    imported = source_as_imported(module)
-    if imported not in (None, source) and code_of(parse(imported)) != code_of(tree):
-        raise InputError(
-            f"{path} was edited after Python imported it, so the code that would run is out of date. "
-            "Restart Python, or use importlib.reload on it and on the modules that import it."
-        )
-    return tree, spec.parent or ""
-
-
-def _imports(tree: ast.Module, package: str) -> Iterator[str]:
-    """Every name that an import anywhere in `tree` could mean as a module."""
-    for node in ast.walk(tree):
-        if isinstance(node, ast.Import):
-            for alias in node.names:
-                yield from (alias.name, alias.name.partition(".")[0])
-        elif isinstance(node, ast.ImportFrom) and node.level <= len(package and package.split(".")):
-            source = resolve_name("." * node.level + (node.module or ""), package)
-            yield from (source, *(f"{source}.{alias.name}" for alias in node.names))
-        elif isinstance(node, ast.Call) and ast.unparse(node.func).endswith(("import_module", "__import__")):
-            yield from (str(arg.value) for arg in node.args[:1] if isinstance(arg, ast.Constant))
-
-
-def _plugin_classes(module: str) -> set[str]:
-    members = vars(sys.modules[module]) if module in sys.modules else {}
-    return {name for name, value in members.items() if isinstance(value, type) and issubclass(value, Plugin)}

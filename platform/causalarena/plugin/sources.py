@@ -6,6 +6,13 @@ import sysconfig
 from contextlib import suppress
 from importlib.machinery import ModuleSpec, PathFinder
 from pathlib import Path
+from typing import NamedTuple
+
+
+class Source(NamedTuple):
+    path: str
+    text: bytes
+
 
 ENGINE = "causalarena"
 LIBRARY_FOLDERS = (

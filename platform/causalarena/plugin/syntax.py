@@ -1,11 +1,17 @@
 """Source code reduced to what can change a plugin's results."""
 
 import ast
-from collections.abc import Callable, Iterable, Mapping
+import sys
+from collections.abc import Iterator
+from importlib.util import resolve_name
+
+from causalarena.plugin.sources import ENGINE
+
+REACHES_ANY_CLASS = {"globals", "eval", "__subclasses__", "__init_subclass__"}
 
 
 def parse(source: bytes) -> ast.Module:
-    """The syntax of `source`, without docstrings."""
+    """The syntax of `source`, without docstrings or its `__main__` block."""
     tree = ast.parse(source)
     for node in ast.walk(tree):
         if isinstance(node, ast.Module | ast.ClassDef | ast.FunctionDef | ast.AsyncFunctionDef):
@@ -24,53 +30,82 @@ def parse(source: bytes) -> ast.Module:
     return tree
 
 
-def code_of(tree: ast.Module) -> str:
-    return ast.unparse(tree)
-
-
-def drop_unused(
-    trees: Mapping[str, ast.Module], plugins: Mapping[str, set[str]], used: set[str], in_project: Callable[[str], bool]
-) -> None:
-    """Remove the plugin classes that no remaining code names, and the library imports that it does not need.
+class Module:
+    """A module's statements, less the plugin classes that nothing kept names and the imports that only they need.
 
     So adding an estimator to a file leaves the stored fits of its neighbours valid.
     """
-    spare = [
-        statement
-        for module, tree in trees.items()
-        for statement in tree.body
-        if isinstance(statement, ast.ClassDef) and statement.name in plugins[module]
-    ]
-    used = used | _names(node for tree in trees.values() for node in tree.body if node not in spare)
-    while needed := [statement for statement in spare if statement.name in used]:
-        spare = [statement for statement in spare if statement not in needed]
-        used |= _names(needed)
-    for tree in trees.values():
-        for statement in tree.body:
-            if isinstance(statement, ast.Import):
-                statement.names = [
-                    alias for alias in statement.names if in_project(alias.name) or _binds(alias) in used
-                ]
-            elif isinstance(statement, ast.ImportFrom):
-                statement.names = [alias for alias in statement.names if _binds(alias) in used | {"*"}]
-        tree.body = [node for node in tree.body if node not in spare and getattr(node, "names", True)]
 
+    def __init__(self, tree: ast.Module, package: str, plugins: set[str]) -> None:
+        self._package = package
+        self._statements = list(_one_import_each(tree.body))
+        mentioned = {node.id for node in ast.walk(tree) if isinstance(node, ast.Name)}
+        self._spare = {s: name for s in self._statements if (name := _spare_name(s, plugins, mentioned))}
+        self._kept: set[ast.stmt] = set()
+        self._names: set[str] = set()
 
-def _binds(alias: ast.alias) -> str:
-    return alias.asname or alias.name.partition(".")[0]
+    def keep_needed(self, reached: set[str], modules: set[str]) -> bool:
+        """Keep what is now needed, and say whether there was any.
 
-
-def _names(statements: Iterable[ast.stmt]) -> set[str]:
-    """Every word by which the statements could reach a class or an import."""
-    names: set[str] = set()
-    for statement in statements:
-        for node in ast.walk(statement):
+        Adds the words by which it could reach into other modules to `reached`, and its imports to `modules`.
+        """
+        wanted = self._names | reached
+        anything = not REACHES_ANY_CLASS.isdisjoint(wanted)
+        needed = [
+            statement
+            for statement in self._statements
+            if statement not in self._kept and (anything or self._spare.get(statement, "") in wanted | {""})
+        ]
+        self._kept.update(needed)
+        for node in (node for statement in needed for node in ast.walk(statement)):
+            modules.update(self._imports(node))
             if isinstance(node, ast.Name):
-                names.add(node.id)
+                self._names.add(node.id)
             elif isinstance(node, ast.Attribute):
-                names.add(node.attr)
+                reached.add(node.attr)
             elif isinstance(node, ast.Constant) and isinstance(node.value, str):
-                names.add(node.value)
-            elif isinstance(node, ast.alias) and node.asname:
-                names.add(node.name)
-    return names
+                reached.add(node.value)
+            elif isinstance(node, ast.ImportFrom):
+                reached.update(alias.name for alias in node.names)
+        if "*" in reached:
+            reached |= self._names
+        return bool(needed)
+
+    @property
+    def code(self) -> str:
+        return "\n".join(ast.unparse(statement) for statement in self._statements if statement in self._kept)
+
+    def _imports(self, node: ast.AST) -> Iterator[str]:
+        """Every name that `node` could import as a module."""
+        if isinstance(node, ast.Import):
+            for alias in node.names:
+                yield from (alias.name, alias.name.partition(".")[0])
+        elif isinstance(node, ast.ImportFrom) and node.level <= len(self._package and self._package.split(".")):
+            source = resolve_name("." * node.level + (node.module or ""), self._package)
+            yield from (source, *(f"{source}.{alias.name}" for alias in node.names))
+        elif isinstance(node, ast.Call) and ast.unparse(node.func).endswith(("import_module", "__import__")):
+            yield from (str(arg.value) for arg in node.args[:1] if isinstance(arg, ast.Constant))
+
+
+def _one_import_each(statements: list[ast.stmt]) -> Iterator[ast.stmt]:
+    for statement in statements:
+        if isinstance(statement, ast.Import):
+            yield from (ast.Import([alias]) for alias in statement.names)
+        elif isinstance(statement, ast.ImportFrom):
+            yield from (ast.ImportFrom(statement.module, [alias], statement.level) for alias in statement.names)
+        else:
+            yield statement
+
+
+def _spare_name(statement: ast.stmt, plugins: set[str], mentioned: set[str]) -> str | None:
+    """The name that `statement` binds, if binding it is all that it does."""
+    if isinstance(statement, ast.ClassDef):  # a decorator may put the class in a registry
+        return statement.name if statement.name in plugins and not statement.decorator_list else None
+    if not isinstance(statement, ast.Import | ast.ImportFrom) or statement.names[0].name == "*":
+        return None
+    (alias,) = statement.names
+    name = alias.asname or alias.name.partition(".")[0]
+    source = alias.name if isinstance(statement, ast.Import) else "." * statement.level + (statement.module or "")
+    # An import that the file never mentions is there for what importing it does.
+    inert = alias.asname or source.partition(".")[0] in (ENGINE, *sys.stdlib_module_names)
+    return name if inert or name in mentioned else None

@@ -28,13 +28,13 @@ FORMAT = 1
 TEXT = ("cell", "method", "estimand", "status", "message", "data_hash", "device", "versions")
 SCHEMA = pa.schema(
     (name, pa.string() if name in TEXT else pa.int32() if name == "replicate" else pa.float64())
-    for name in (*Row._fields[:-1], "device", "versions")
+    for name in (*Row._fields[:-1], "versions")
 )
 
 
 class Store:
     def __init__(self, folder: str | Path) -> None:
-        self.folder = Path(folder).expanduser()
+        self.folder = Path(os.path.expanduser(folder))
         self._manifest = self.folder / "causalarena.json"
         self._parts = self.folder / "fits"
 
@@ -82,7 +82,6 @@ class Store:
     def append(
         self,
         rows: Sequence[tuple],
-        device: str,
         versions: Mapping[str, str],
         design: Design,
         variants: Mapping[str, Variant],
@@ -90,7 +89,7 @@ class Store:
         """Write one part. Its metadata describes its keys, so it stays readable once they are superseded."""
         *columns, diagnostics = zip(*rows, strict=True)
         made_with = json.dumps({**versions, "causalarena": version("causalarena")}, sort_keys=True)
-        arrays = [*columns, pa.repeat(device, len(rows)), pa.repeat(made_with, len(rows))]
+        arrays = [*columns, pa.repeat(made_with, len(rows))]
         table = pa.table(arrays, schema=SCHEMA)
         for name in dict.fromkeys(name for values in diagnostics for name in values):
             column = pa.array([values.get(name) for values in diagnostics], pa.float64())
@@ -108,7 +107,7 @@ class Store:
     def fits(self, design: Design, columns: Sequence[str] | None = None) -> pd.DataFrame:
         """The rows that belong to `design`. `cell` and `method` are positions in its lists."""
         keys = {"cell": design.cells, "method": design.methods}
-        parts = [self._read_part(part, columns) for part in sorted(self._parts.glob("*.parquet"))]
+        parts = [self._read_part(part, columns) for part in sorted(self._parts.glob("[!.]*.parquet"))]
         empty = SCHEMA.empty_table().select(columns or SCHEMA.names)
         table = pa.concat_tables(parts or [empty], promote_options="permissive")
         fits = table.filter(pc.field("replicate") < design.replicates).to_pandas()
@@ -116,7 +115,9 @@ class Store:
             stored = fits[name].astype("category").cat
             positions = pd.Index([variant.key for variant in variants]).get_indexer(stored.categories)
             fits[name] = positions.astype(np.int32)[stored.codes]
-        return fits[(fits.cell >= 0) & (fits.method >= 0)].reset_index(drop=True)
+        current = fits[(fits.cell >= 0) & (fits.method >= 0)]
+        # Parts copied in from another folder may repeat fits.
+        return current.drop_duplicates([c for c in Row._fields[:4] if c in current], keep="last", ignore_index=True)
 
     def _read_part(self, part: Path, columns: Sequence[str] | None) -> pa.Table:
         repeated = [name for name in TEXT if name != "data_hash"]
@@ -130,7 +131,7 @@ class Store:
 
     def done(self, design: Design) -> dict[tuple[int, int], np.ndarray]:
         """The replicates already stored, by the position of the cell and of the method."""
-        fits = self.fits(design, ["cell", "method", "replicate"]).drop_duplicates()
+        fits = self.fits(design, ["cell", "method", "replicate"])
         replicates = fits.replicate.to_numpy()
         return {pair: replicates[rows] for pair, rows in fits.groupby(["cell", "method"]).indices.items()}
 

@@ -154,11 +154,10 @@ def _views(results: Results) -> Iterator[RunView]:
             "label": method.label,
             "estimand": first,
             "note": notes[scored[first]],
-            "seed": design.seed,
-            "level": design.level,
             "fingerprint": f"{cell.code}-{method.code}",
         }
         params = _params("scenario", cell) | _params("estimator", method)
+        params |= {"seed": str(design.seed), "level": str(design.level)}
         yield RunView(
             f"{method.label} on {cell.label}"[:250], params, {k: str(v)[:5000] for k, v in tags.items()}, values
         )

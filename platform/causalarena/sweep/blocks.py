@@ -3,15 +3,16 @@
 from collections import defaultdict, deque
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, field, replace
-from itertools import pairwise
+from itertools import islice, pairwise
 
 import numpy as np
 
 from causalarena.plugin import Estimator
 from causalarena.sweep.identity import hash_of
-from causalarena.sweep.loading import Cell, Method, Sweep
+from causalarena.sweep.loading import Sweep
+from causalarena.sweep.variants import Cell, Method
 
-STACK = 16
+STACK, GPU_STACK = 16, 128
 """`estimate_many` gets the replicates that have the same quotient by this, whatever the number of workers."""
 
 Position = tuple[int, int]
@@ -89,7 +90,7 @@ def is_batched(estimator: Estimator) -> bool:
 
 
 class Backlog:
-    """Hands out tasks, each a list of blocks that need the same resources and should take about a second.
+    """Hands out blocks that need the same resources, as tasks that should take about a second.
 
     The size is a guess from the last task's pace. A worker that got too much hands the rest back.
     """
@@ -108,8 +109,8 @@ class Backlog:
         if self._retries:
             return self._retries.popleft()
         task: list[Block] = []
-        room, needs = self._quota, (self._blocks[0].cpus, self._blocks[0].gpus)
-        while room > 0 and self._blocks and (self._blocks[0].cpus, self._blocks[0].gpus) == needs:
+        room = self._quota
+        while room > 0 and self._blocks:
             block = self._blocks.popleft()
             cut = block.stack_end(block.replicates.start + (room - 1) // block.width)
             task.append(block.between(None, cut))
@@ -125,5 +126,12 @@ class Backlog:
         if task := [block for block in blocks if block.replicates]:
             self._retries.append(task)
 
-    def note_pace(self, fits: int, seconds: float) -> None:
+    def note(self, fits: int, seconds: float, left: list[Block]) -> None:
+        """Learn from a finished task, and take back what it left."""
         self._quota = max(1, round(fits * self.SECONDS / max(seconds, 1e-6)))
+        self.put_back(left)
+
+    def tasks(self, up_to: int) -> int:
+        """The most tasks that the rest could make."""
+        stacks = (-(-len(block.replicates) // block.stack) for block in islice(self._blocks, up_to))
+        return min(up_to, len(self._retries) + sum(stacks))

@@ -1,5 +1,6 @@
 """A sweep as plain data, and where in its file each value stands."""
 
+import os
 from collections.abc import Mapping
 from dataclasses import dataclass
 from importlib.metadata import entry_points
@@ -28,7 +29,7 @@ class Document:
     def resolve(self, key: str, path: str | Path) -> Path:
         """A path is relative to the sweep file that holds it."""
         folder = self.file.parent if self.file and key not in self.overridden else Path()
-        return (folder / Path(path).expanduser()).resolve()
+        return (folder / os.path.expanduser(path)).resolve()
 
     def fault(self, place: Place, message: str) -> InputError:
         if self.root is None or (place and place[0] in self.overridden):
@@ -53,7 +54,9 @@ def bundled_sweeps() -> dict[str, Path]:
 def read_document(source: str | Path | Mapping[str, Any] | None, overrides: Mapping[str, Any]) -> Document:
     if source is None or isinstance(source, Mapping):
         return Document({"name": "sweep", **(source or {}), **overrides})
-    file = Path(source).expanduser()
+    if not isinstance(source, str | Path):
+        raise InputError(f"a sweep is a file, a bundled name or a mapping, not {source!r}")
+    file = Path(os.path.expanduser(source))
     if not file.is_file():
         bundled = bundled_sweeps()
         if str(source) not in bundled:

@@ -9,18 +9,19 @@ from typing import Annotated, Any
 
 from pydantic import BaseModel, Field, field_validator
 
-from causalarena.design import Design, Variant
+from causalarena.design import Design
 from causalarena.errors import InputError
-from causalarena.plugin import Estimator, Plugin, Scenario
-from causalarena.plugin.declarations import can_meet, problem_type, resource_fault
+from causalarena.plugin import Plugin
+from causalarena.plugin.declarations import can_meet, problem_type
 from causalarena.plugin.discovery import Registry
 from causalarena.plugin.files import import_file, importing_from
-from causalarena.plugin.fingerprint import Fingerprint, fingerprint
+from causalarena.plugin.fingerprint import Fingerprint
+from causalarena.plugin.sources import Source
 from causalarena.sweep.document import Document, read_document
 from causalarena.sweep.grid import Grid, read_grid
-from causalarena.sweep.identity import hash_of, label_of, parameters_of, stream_of
 from causalarena.sweep.published import read_published
 from causalarena.sweep.validation import validate
+from causalarena.sweep.variants import Cell, Expansion, Method
 
 MAX_CELLS = 100_000
 MAX_METHODS = 10_000
@@ -32,7 +33,7 @@ class Settings(BaseModel):
     name: Annotated[str, Field(min_length=1, max_length=100, coerce_numbers_to_str=True)]
     seed: Annotated[int, Field(ge=0)] = 0
     replicates: Annotated[int, Field(ge=1)]
-    level: Annotated[float, Field(gt=0, lt=1)] = 0.95
+    level: Annotated[float, Field(ge=0.000001, le=0.999999)] = 0.95
     timeout: Annotated[float, Field(ge=0.001, le=1e7)] | None = None
     plugins: list[Any] = []
     scenarios: Annotated[list[Any], Field(min_length=1)]
@@ -47,22 +48,6 @@ class Settings(BaseModel):
         return name
 
 
-@dataclass(frozen=True, slots=True)
-class Cell:
-    scenario: Scenario
-    key: str
-    stream: int
-
-
-@dataclass(frozen=True, slots=True)
-class Method:
-    estimator: Estimator
-    key: str
-    stream: int
-    cpus: float
-    gpus: float
-
-
 @dataclass(frozen=True)
 class Sweep:
     """`cells` and `methods` are in the order of the design's."""
@@ -72,6 +57,10 @@ class Sweep:
     methods: list[Method]
     timeout: float | None
     fingerprints: list[Fingerprint]
+
+    @property
+    def sources(self) -> dict[str, Source]:
+        return {name: source for found in self.fingerprints for name, source in found.sources.items()}
 
 
 @contextmanager
@@ -108,37 +97,18 @@ def _build(document: Document, settings: Settings, registry: Registry) -> Sweep:
     estimators = [read_grid(document, "estimator", i, e, registry) for i, e in enumerate(settings.estimators)]
     partners = _pair_up(document, scenarios, estimators)
     _check_size(document, scenarios, estimators, partners, settings.replicates)
-    prints = {plugin: fingerprint(plugin) for plugin in {grid.plugin for grid in scenarios + estimators}}
-
-    cells: dict[str, tuple[Variant, Cell]] = {}  # grids may overlap
-    for grid in scenarios:
-        for scenario in grid:
-            assert isinstance(scenario, Scenario)
-            variant = _variant(scenario, prints[grid.plugin], settings)
-            cell = Cell(scenario, variant.key, stream_of(settings.seed, "scenario", scenario))
-            cells.setdefault(variant.key, (variant, cell))
-
-    methods: list[tuple[Variant, Method]] = []
-    labels: dict[str, str] = {}
-    for grid in estimators:
-        wanted = {e for s in scenarios if grid.plugin.name in partners[s.plugin.name] for e in s.plugin.estimands}
-        for variant, method in _methods(grid, prints[grid.plugin], settings):
-            if wanted.isdisjoint(variant.estimands):
-                raise grid.fault((), f"no scenario has a truth for {variant.label}, which reports {variant.estimands}")
-            if variant.key in labels:
-                raise grid.fault((), f"{variant.label} repeats {labels[variant.key]}, with the same parameters")
-            if variant.label in labels.values():
-                raise grid.fault(("label",), f"another estimator has the label {variant.label!r}")
-            labels[variant.key] = variant.label
-            methods.append((variant, method))
-    methods.sort(key=lambda entry: (entry[0].name, entry[0].label))
-
+    wanted = {
+        name: {e for grid in scenarios if name in partners[grid.plugin.name] for e in grid.plugin.estimands}
+        for name in {grid.plugin.name for grid in estimators}
+    }
+    expansion = Expansion(settings.seed, settings.level)
+    cells, methods = expansion.cells(scenarios), expansion.methods(estimators, wanted)
     design = Design(
         settings.name,
         settings.seed,
         settings.replicates,
         settings.level,
-        cells=[variant for variant, _ in cells.values()],
+        cells=[variant for variant, _ in cells],
         methods=[variant for variant, _ in methods],
         partners=partners,
         published=[],
@@ -149,33 +119,7 @@ def _build(document: Document, settings: Settings, registry: Registry) -> Sweep:
         except InputError as error:
             raise document.fault(("published",), str(error)) from None
         design = replace(design, published=published)
-    return Sweep(
-        design, [c for _, c in cells.values()], [m for _, m in methods], settings.timeout, list(prints.values())
-    )
-
-
-def _variant(plugin: Plugin, print_: Fingerprint, settings: Settings) -> Variant:
-    parameters = parameters_of(plugin)
-    key = hash_of(settings.seed, settings.level, plugin.name, parameters, print_.code)[:16]
-    label = label_of(plugin.name, parameters, plugin.model_fields_set)
-    estimands = plugin.reports() if isinstance(plugin, Estimator) else plugin.estimands
-    return Variant(plugin.name, parameters, label, list(estimands), print_.code, key)
-
-
-def _methods(grid: Grid, print_: Fingerprint, settings: Settings) -> Iterator[tuple[Variant, Method]]:
-    cpus, gpus = grid.options.get("cpus", grid.plugin.cpus), grid.options.get("gpus", grid.plugin.gpus)
-    if fault := resource_fault(cpus, gpus):
-        raise grid.fault((fault.split()[0],), fault)
-    label = grid.options.get("label")
-    if "label" in grid.options and not (isinstance(label, str) and label.strip()):
-        raise grid.fault(("label",), f"label must be text, not {label!r}")
-    varied = [key for key, values in grid.axes.items() if len(values) > 1]
-    for estimator in grid:
-        assert isinstance(estimator, Estimator)
-        variant = _variant(estimator, print_, settings)
-        if label is not None:
-            variant = replace(variant, label=label_of(label, variant.parameters, varied))
-        yield (variant, Method(estimator, variant.key, stream_of(settings.seed, "estimator", estimator), cpus, gpus))
+    return Sweep(design, [c for _, c in cells], [m for _, m in methods], settings.timeout, expansion.fingerprints)
 
 
 def _pair_up(document: Document, scenarios: list[Grid], estimators: list[Grid]) -> dict[str, list[str]]:

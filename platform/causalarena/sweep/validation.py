@@ -9,6 +9,8 @@ from pydantic import BaseModel, ValidationError
 
 from causalarena.errors import InputError, describe, unknown
 
+TYPE_NAMES = ("bool", "int", "float", "str")
+
 Model = TypeVar("Model", bound=BaseModel)
 Fault = Callable[[tuple[str | int, ...], str], InputError]
 
@@ -22,7 +24,7 @@ def validate(
         if key not in known:
             raise fault((key,), unknown(noun, key, [*known, *also]))
     try:
-        validated = model(**values)
+        validated = model.model_validate(values, extra="forbid")
     except ValidationError as error:
         detail = error.errors()[0]
         raise fault(detail["loc"], _explain(detail, noun)) from None
@@ -38,7 +40,12 @@ def _explain(detail: Any, noun: str) -> str:
     message = detail["msg"].removeprefix("Value error, ")
     if not detail["loc"]:
         return message
-    key, value = detail["loc"][0], detail["input"]
+    first, *steps = detail["loc"]
+    # Nested fields are among positions in lists and the names of a union's members.
+    nested = [step for step in map(str, steps) if step.isidentifier() and step.islower() and step not in TYPE_NAMES]
+    key, value = ".".join([str(first), *nested]), detail["input"]
+    if detail["type"] in ("extra_forbidden", "unexpected_keyword_argument"):
+        return f"unknown {noun} {key!r}"
     if detail["type"] == "missing":
         return f"the {noun} {key!r} is missing"
     if detail["type"] == "too_short" and not value:

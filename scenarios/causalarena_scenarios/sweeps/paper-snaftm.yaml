@@ -8,4 +8,6 @@ estimators:
   - gest-1d
   - gest-2d: {modifier: [L, gender]}
   - msm: {model: weibull}
+  - ge-score: {cell: [rnn, lstm]}
+  - ge-mimic: {cell: [rnn, lstm]}
 published: paper-snaftm.csv

@@ -1,0 +1,58 @@
+from collections.abc import Sequence
+from typing import Annotated, ClassVar, Literal
+
+from pydantic import Field
+
+from causalarena import Context, Estimate, Estimator
+from causalarena.problems import Visits
+
+
+class BlipNetwork(Estimator[Visits]):
+    """A recurrent network for psi, trained until untreated lifetime is uncorrelated with a contrast of treatment.
+
+    Assumes what G-estimation does, with a second network as the model of treatment. One moment for each visit
+    cannot identify the weights: the data fix about one level of psi for each visit, and little more.
+    """
+
+    estimands = ("psi", "average_psi")
+    gpus = 0.25
+    batches: ClassVar[int]
+    mimics: ClassVar[int]
+
+    cell: Literal["rnn", "lstm"] = "rnn"
+    hidden: Annotated[int, Field(ge=1, le=256)] = 1
+    starts: Annotated[int, Field(ge=1, le=1000)] = 20
+    epochs: Annotated[int, Field(ge=1)] = 300
+    penalty: Annotated[float, Field(ge=0, allow_inf_nan=False)] = 10.0
+    inputs: Annotated[list[str], Field(min_length=1)] | None = None
+    """Among the covariates and `previous_treatment`; all of them by default."""
+
+    def estimate(self, data: Visits, context: Context) -> list[Estimate]:
+        return self.estimate_many([data], [context])[0]
+
+    def estimate_many(self, datasets: Sequence[Visits], contexts: Sequence[Context]) -> list[list[Estimate]]:
+        from causalarena_estimators.survival.networks.blip import Settings, fit_blips
+
+        settings = Settings(
+            batches=self.batches, mimics=self.mimics, **{name: getattr(self, name) for name in BlipNetwork.model_fields}
+        )
+        return [
+            [Estimate("psi", psi, diagnostics=diagnostics), Estimate("average_psi", psi.mean())]
+            for psi, diagnostics in fit_blips(datasets, contexts, settings)
+        ]
+
+
+class GeScore(BlipNetwork):
+    """Neural G-estimation against the residual of treatment, in four mini-batches."""
+
+    name = "ge-score"
+    batches = 4
+    mimics = 0
+
+
+class GeMimic(BlipNetwork):
+    """Neural G-estimation against 100 treatments redrawn from their model, in one full batch."""
+
+    name = "ge-mimic"
+    batches = 1
+    mimics = 100

@@ -1,0 +1,95 @@
+"""A table of visits as arrays of visits by people, with zeros where a person has no row."""
+
+from collections.abc import Sequence
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from causalarena.problems import Visits
+from causalarena_estimators.survival.artificial_censoring import planned_end
+from causalarena_estimators.survival.histories import Histories
+from causalarena_estimators.survival.likelihood import CannotEstimate
+from causalarena_estimators.survival.nuisance import dropout_model
+from causalarena_estimators.survival.weights import staying_weights
+
+PREVIOUS = "previous_treatment"
+TRAINING, VALIDATION = 0.7, 0.2
+USUAL_SIZES = (0.1, 5)
+
+
+class Fields(NamedTuple):
+    """What the loss needs of a row, as arrays or tensors. Times are in units of the longest follow-up."""
+
+    at_risk: Any
+    treated_time: Any
+    untreated_rest: Any
+    """Untreated time in this row and the later ones."""
+    unobserved: Any
+    """From the person's last stop to the planned end."""
+    remaining: Any
+    """From this row's start to the planned end."""
+    weight: Any
+    """Of the event: 0 without one, and otherwise 1 over the chance of not being lost first."""
+    contrast: Any
+    """Treatment at first; then what lifetime must be uncorrelated with."""
+
+
+class Panel:
+    def __init__(self, data: Visits) -> None:
+        self.data = data
+        self._histories = Histories(data.is_first)
+        self.cells = (np.arange(len(data)) - data.first_row, self._histories.person)
+        self.shape = (int(self.cells[0].max()) + 1, int(self.cells[1][-1]) + 1)
+
+    def wide(self, columns: Sequence[np.ndarray]) -> np.ndarray:
+        """Visits by columns by people."""
+        wide = np.zeros((self.shape[0], len(columns), self.shape[1]), dtype=np.float32)
+        wide[self.cells[0], :, self.cells[1]] = np.transpose(columns)
+        return wide
+
+    def inputs(self, names: Sequence[str] | None = None) -> list[np.ndarray]:
+        offered = {**self.data.covariates, PREVIOUS: self.data.previous_treatment.astype(float)}
+        for name in names or ():
+            if name not in offered:
+                raise CannotEstimate(f"the input {name!r} is none of {list(offered)}")
+        return [_tamed(offered[name]) for name in names or offered]
+
+    def design_inputs(self) -> list[np.ndarray]:
+        """The times that treatment may depend on, where a person's count of visits does not tell them."""
+        end = planned_end(self.data)
+        return (
+            [] if self.data.schedule is not None and not np.ptp(end) else [self.data.start / end.max(), end / end.max()]
+        )
+
+    def fields(self) -> list[np.ndarray]:
+        data, histories, end = self.data, self._histories, planned_end(self.data)
+        if not data.event.any():
+            raise CannotEstimate("there are no events")
+        length = (data.stop - data.start) / end.max()
+        loss = dropout_model(data)
+        fields = Fields(
+            at_risk=np.ones(len(data)),
+            treated_time=length * data.treatment,
+            untreated_rest=histories.from_here(length * ~data.treatment),
+            unobserved=(end - data.stop[data.is_last][histories.person]) / end.max(),
+            remaining=(end - data.start) / end.max(),
+            weight=histories.from_here(data.event) * (staying_weights(data, loss) if loss else 1),
+            contrast=data.treatment,
+        )
+        return list(fields)
+
+
+def split(rng: np.random.Generator, people: int) -> tuple[np.ndarray, np.ndarray]:
+    """The training and the validation people. The last tenth is the paper's test set, and trains nothing."""
+    if people < 10:
+        raise CannotEstimate("a network needs at least 10 people")
+    training, validation, _ = np.split(
+        rng.permutation(people), np.round(people * np.cumsum([TRAINING, VALIDATION])).astype(int)
+    )
+    return training, validation
+
+
+def _tamed(values: np.ndarray) -> np.ndarray:
+    """Inputs are used as they are, unless their size would saturate a unit or never move it."""
+    usual = USUAL_SIZES[0] <= values.std() and np.sqrt((values**2).mean()) <= USUAL_SIZES[1]
+    return values if usual else (values - values.mean()) / (values.std() if np.ptp(values) else 1)
