@@ -35,6 +35,7 @@ def test_the_difference_is_in_combined_standard_errors(study):
         CLEAN.replace(",", "\t").upper(),
         "\ufeffTable 2, as published\r\n\r\n" + CLEAN.replace("\n", "\r\n,,,\r\n"),
         CLEAN.replace("0.90", "90%").replace("-", "\N{MINUS SIGN}").replace(",,", ",NA,"),
+        CLEAN.replace("20,mean", "\N{FULLWIDTH DIGIT TWO}0,mean").replace("coverage", "coverage,remarks"),
         CLEAN + "80,mean,50,0.5,0.1,0.5\n20,absent,50,0.5,0.1,0.5\n",
     ],
 )
@@ -58,6 +59,14 @@ def test_a_file_as_people_save_it_gives_the_clean_result(study, saved):
 def test_a_wrong_file_is_refused(study, old, new, message):
     with pytest.raises(InputError, match=message):
         compared(study, CLEAN.replace(old, new))
+
+
+@pytest.mark.parametrize("thousand", ["1000", "1,000", "1.000", "1\N{NO-BREAK SPACE}000"])
+def test_whole_numbers_may_be_grouped_and_skipped_rows_are_pointed_out(study, thousand, caplog):
+    study.write("paper.csv", f"scenario.n;estimator;replicates;bias\n{thousand};mean;{thousand};0,1\n5;mean;9;0,2\n")
+    with load_sweep(study.sweep(scenarios="[normal: {n: [2, 1000]}]", extra="published: paper.csv"), {}) as sweep:
+        assert [(value.cell, value.replicates) for value in sweep.design.published] == [(1, 1000)]
+    assert "the first on line 3" in caplog.text
 
 
 def test_the_paper_sweep_has_every_row_and_number_of_the_tables(reference_file):

@@ -3,6 +3,7 @@
 import csv
 import io
 import re
+import unicodedata
 from collections import Counter
 from collections.abc import Collection
 from dataclasses import dataclass
@@ -30,7 +31,7 @@ class Table:
 def read_table(file: Path, landmarks: Collection[str]) -> Table:
     """The header is the first row that has several cells, one of them among `landmarks`."""
     try:
-        text = file.read_text(encoding="utf-8-sig")
+        text = unicodedata.normalize("NFKC", file.read_text(encoding="utf-8-sig"))
     except UnicodeError:
         raise InputError(f"{file} is not UTF-8 text; save it as a UTF-8 CSV file") from None
     except OSError as error:

@@ -1,6 +1,7 @@
 """Reading published values, and finding the leaderboard row that each belongs to."""
 
 import json
+import logging
 import re
 from decimal import Decimal, InvalidOperation
 from pathlib import Path
@@ -12,7 +13,10 @@ from causalarena.errors import unknown
 from causalarena.measure_names import DIAGNOSTIC, MEASURES, SHARES
 
 NAMES = ("scenario", "estimator", "label", "estimand")
-IGNORED = ("source", "note", "rank", "failed", "not_applicable", "scenario_errors", "reference", "valid")
+IGNORED = ("source", "note", "rank", "failed", "not_applicable", "scenario_errors", "intervals", "unpaired")
+GROUPED = re.compile(r"[1-9]\d{0,2}([,. ']\d{3})+")
+
+logger = logging.getLogger(__name__)
 
 
 def read_published(file: Path, design: Design) -> list[PublishedValue]:
@@ -22,11 +26,13 @@ def read_published(file: Path, design: Design) -> list[PublishedValue]:
     numeric = [c for c in table.columns if c.removesuffix("_mcse") in measures or c == "replicates"]
     numbers = {column: _numbers(table, column) for column in numeric}
     values: dict[tuple[int, int, str, str], PublishedValue] = {}
+    skipped = []
     for position, (line, row) in enumerate(table.rows):
-        target = _target(table, line, row, design)
-        for measure in measures if target else ():
-            value = numbers[measure][position]
-            if target is None or value is None:
+        if (target := _target(table, line, row, design)) is None:
+            skipped.append(line)
+            continue
+        for measure in measures:
+            if (value := numbers[measure][position]) is None:
                 continue
             if measure in SHARES and not 0 <= value <= 1:
                 raise table.fault(line, f"{measure} is {value}; write a share as a fraction, or with a % sign")
@@ -42,6 +48,13 @@ def read_published(file: Path, design: Design) -> list[PublishedValue]:
             )
     if not values:
         raise table.fault(table.header_line, "no row gives a value for a cell and an estimator of this sweep")
+    if skipped:
+        logger.warning(
+            "%s: skipped %d of its rows as not in this sweep, the first on line %d.",
+            file.name,
+            len(skipped),
+            skipped[0],
+        )
     return list(values.values())
 
 
@@ -50,9 +63,13 @@ def _measure_columns(table: Table, design: Design) -> list[str]:
     for kind, variants in (("scenario", design.cells), ("estimator", design.methods)):
         known.update(column_name(f"{kind}.{key}") for variant in variants for key in variant.parameters)
     for column in table.columns:
-        in_use = any(row[column] and _names_match(row, design) for _, row in table.rows)
-        is_parameter = column.startswith(("scenario.", "estimator."))
-        if column not in known and not column.startswith(DIAGNOSTIC) and (in_use or not is_parameter):
+        if column in known or column.startswith(DIAGNOSTIC):
+            continue
+        if column.startswith(("scenario.", "estimator.")):  # it may belong to a plugin that the sweep leaves out
+            mistyped = any(row[column] and _names_match(row, design) for _, row in table.rows)
+        else:  # a column of remarks is harmless
+            mistyped = any(_number(row[column]) is not None for _, row in table.rows)
+        if mistyped:
             raise table.fault(table.header_line, unknown("column", column, known))
     return [c for c in table.columns if c in MEASURES or (c.startswith(DIAGNOSTIC) and not c.endswith("_mcse"))]
 
@@ -69,11 +86,9 @@ def _numbers(table: Table, column: str) -> list[Decimal | None]:
     numbers = []
     for line, row in table.rows:
         text = row[column]
-        number = None if text.lower() in MISSING else _number(text)
+        number = _number(text, whole=column == "replicates")
         if number is None and text.lower() not in MISSING:
             raise table.fault(line, f"{column} is {text!r}, which is not a number")
-        if column == "replicates" and re.search(r"[.,]\d{3}$", text):
-            number = Decimal(re.sub("[.,]", "", text))
         numbers.append(number)
     texts = [row[column] for _, row in table.rows]
     unclear = [re.fullmatch(r"-?[1-9]\d{0,2},\d{3}", text) for text in texts]
@@ -86,7 +101,9 @@ def _numbers(table: Table, column: str) -> list[Decimal | None]:
     return numbers
 
 
-def _number(text: str) -> Decimal | None:
+def _number(text: str, *, whole: bool = False) -> Decimal | None:
+    if whole and GROUPED.fullmatch(text):
+        return Decimal(re.sub(r"\D", "", text))
     try:
         number = Decimal(text.replace("\N{MINUS SIGN}", "-").replace(",", ".").removesuffix("%"))
     except InvalidOperation:
@@ -129,5 +146,5 @@ def _same(text: str, value: Any) -> bool:
     if isinstance(value, bool):
         return text.lower() in (("true", "yes", "1") if value else ("false", "no", "0"))
     if isinstance(value, int | float):
-        return (number := _number(text)) is not None and float(number) == value
+        return (number := _number(text, whole=isinstance(value, int))) is not None and float(number) == value
     return column_name(text) == column_name(value if isinstance(value, str) else json.dumps(value))

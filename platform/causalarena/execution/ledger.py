@@ -1,0 +1,103 @@
+"""Turning a task's answers and failures into rows."""
+
+import traceback
+from dataclasses import dataclass, field
+from pathlib import Path
+from statistics import NormalDist
+from typing import Any
+
+import numpy as np
+
+from causalarena.errors import describe
+from causalarena.execution.answers import BadAnswer, Truth, diagnostics_of, estimates_of, score
+from causalarena.plugin import NotApplicable
+from causalarena.rows import Scores
+from causalarena.sweep.blocks import Entrant
+from causalarena.sweep.variants import Cell
+
+MAX_MESSAGE = 2000
+NO_TRUTH = ("not_applicable", "the scenario gives no truth for this estimand here")
+
+Failure = tuple[str, str]
+"""A status and a message."""
+
+
+@dataclass(slots=True)
+class Draw:
+    replicate: int
+    data: Any = None
+    truth: Truth = field(default_factory=dict)
+    diagnostics: dict[str, float] = field(default_factory=dict)
+    data_hash: str | None = None
+    failure: Failure | None = None
+
+
+class Ledger:
+    def __init__(self, level: float, device: str) -> None:
+        self.quantile, self.device = NormalDist().inv_cdf((1 + level) / 2), device
+        self.rows: list[tuple] = []
+        self.fits = self.failed = 0
+
+    def record_answer(self, cell: Cell, entrant: Entrant, draw: Draw, answer: Any, times: tuple) -> None:
+        rows = []
+        try:
+            estimates = estimates_of(answer, entrant.method.estimator.estimands)
+            for estimand in entrant.estimands:
+                if estimand not in draw.truth:
+                    rows.append(self.row(cell, entrant, draw, estimand, NO_TRUTH, Scores(), times, draw.diagnostics))
+                    continue
+                if estimand not in estimates:
+                    raise BadAnswer(f"there is no estimate of {estimand!r}, which the estimator declares")
+                estimate = estimates[estimand]
+                scores = score(estimate, draw.truth[estimand], self.quantile)
+                diagnostics = draw.diagnostics
+                if estimate.diagnostics:
+                    diagnostics = diagnostics | {
+                        f"estimator_{name}" if name in diagnostics else name: value
+                        for name, value in diagnostics_of(estimate.diagnostics).items()
+                    }
+                rows.append(self.row(cell, entrant, draw, estimand, ("ok", None), scores, times, diagnostics))
+        except Exception as error:
+            self.record_failure(cell, entrant, draw, failure_of(error, "error"), times)
+        else:
+            self.rows += rows
+            self.fits += 1
+
+    def record_failure(
+        self, cell: Cell, entrant: Entrant, draw: Draw, failure: Failure, times: tuple = (None, None)
+    ) -> None:
+        for estimand in entrant.estimands:
+            truth = float(np.mean(draw.truth[estimand])) if estimand in draw.truth else None
+            scores = Scores(truth=truth)
+            self.rows.append(self.row(cell, entrant, draw, estimand, failure, scores, times, draw.diagnostics))
+        self.fits += 1
+        self.failed += failure[0] != "not_applicable"
+
+    def row(
+        self,
+        cell: Cell,
+        entrant: Entrant,
+        draw: Draw,
+        estimand: str,
+        verdict: tuple[str, str | None],
+        scores: Scores,
+        times: tuple,
+        diagnostics: dict[str, float],
+    ) -> tuple:
+        status, message = verdict
+        keys = (cell.key, entrant.method.key, estimand, draw.replicate)
+        device = self.device if entrant.method.gpus else "cpu"
+        return (*keys, status, *scores, *times, message, device, draw.data_hash, diagnostics)
+
+
+def failure_of(error: BaseException, status: str) -> Failure:
+    if isinstance(error, KeyboardInterrupt):
+        raise error
+    if isinstance(error, NotApplicable):
+        status, message = "not_applicable", str(error)
+    elif isinstance(error, BadAnswer):
+        message = str(error)
+    else:
+        raised = traceback.extract_tb(error.__traceback__)[-1]
+        message = f"{describe(error)[:MAX_MESSAGE]} ({Path(raised.filename).name}, line {raised.lineno})"
+    return status, message.encode(errors="backslashreplace").decode()
