@@ -13,14 +13,15 @@ pytestmark = pytest.mark.usefixtures("ray_cluster")
 
 
 def test_results_do_not_depend_on_workers_or_on_the_order_of_estimators(study):
-    estimators = ["mean", "resampled", "faulty", "stacked", "dim", "ppi"]
-    scenarios = "[normal: {n: [5, 50]}, surrogacy: {learner: linear, n: 200, n_train: 300, labeled_fraction: [.2, 1]}]"
+    estimators = ["mean", "resampled", "faulty", "stacked", "dim", "ppi", "gest-1d", {"ge-mimic": {"epochs": 3}}]
+    surrogacy = {"learner": "linear", "n": 200, "n_train": 300, "labeled_fraction": [0.2, 1]}
+    scenarios = [{"normal": {"n": [5, 50]}}, {"surrogacy": surrogacy}, {"snaftm": {"n": 1500}}]
     exports = []
     for workers in (0, 1, 2):
         estimators.reverse()
-        study.sweep(estimators, scenarios, replicates=50)
+        study.sweep(estimators, scenarios, replicates=20)
         exports.append(study.run(workers=workers, out=study.folder / str(workers)).export().drop(columns="seconds"))
-    assert len(exports[0]) == 600
+    assert len(exports[0]) == 320
     assert_frame_equal(exports[0], exports[1], check_exact=True)
     assert_frame_equal(exports[0], exports[2], check_exact=True)
 

@@ -124,6 +124,13 @@ def test_waiting_for_a_gpu_that_others_hold_is_not_silent(probed, caplog, monkey
     assert "other work on this cluster" in caplog.text
 
 
+def test_torch_gets_the_threads_that_a_task_asked_for_and_then_its_own_back():
+    torch.set_num_threads(2)
+    with devices.limited_threads(0.5):
+        assert torch.get_num_threads() == 1
+    assert torch.get_num_threads() == 2
+
+
 def test_a_task_caps_its_gpu_memory_at_its_share(monkeypatch):
     caps = []
     monkeypatch.setattr(devices, "visible_gpus", lambda: 1)

@@ -50,7 +50,7 @@ def test_a_team_server_gets_the_runs_and_keeps_those_of_other_folders(study, run
     study.run(out=study.folder / "colleague")
     with causalarena.ui(study.folder / "colleague") as server:
         uri = server.url.partition("/#")[0]
-        assert server.url == f"{uri}/#/experiments/1/runs?workflowType=machine_learning"
+        assert server.url.startswith(f"{uri}/#/experiments/1/runs?workflowType=machine_learning&")
         study.sweep()
         for _ in range(2):
             assert study.run(tracking=True, tracking_uri=uri).tracking_error is None

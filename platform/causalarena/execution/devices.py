@@ -1,6 +1,29 @@
-"""Taking a task's share of a GPU. torch is imported only for tasks that ask for one."""
+"""Keeping a task to the cores and the share of a GPU that it asked for. Only a GPU makes it import torch."""
 
+import math
 import os
+import sys
+from collections.abc import Iterator
+from contextlib import ExitStack, contextmanager
+
+from threadpoolctl import threadpool_limits
+
+from causalarena.environment import environment
+
+THREAD_VARIABLES = ("OMP_NUM_THREADS", "OPENBLAS_NUM_THREADS", "MKL_NUM_THREADS")
+
+
+@contextmanager
+def limited_threads(cpus: float) -> Iterator[None]:
+    threads = max(1, math.floor(cpus))
+    with ExitStack() as stack:
+        if torch := sys.modules.get("torch"):  # it keeps a count of its own, and overrides OpenMP's on first use
+            stack.callback(torch.set_num_threads, torch.get_num_threads())
+            torch.set_num_threads(threads)
+        stack.enter_context(threadpool_limits(threads))
+        # The variables reach the libraries that a plugin has yet to load.
+        stack.enter_context(environment(dict.fromkeys(THREAD_VARIABLES, str(threads))))
+        yield
 
 
 def visible_gpus() -> int:

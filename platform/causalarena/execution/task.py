@@ -1,16 +1,13 @@
 """Running one task: simulate each replicate once, fit every estimator to it, and return rows."""
 
-import math
 import sys
 from collections.abc import Sequence
 from dataclasses import dataclass
 from time import perf_counter
 
-from threadpoolctl import threadpool_limits
-
-from causalarena.environment import environment
 from causalarena.execution.answers import BadAnswer, diagnostics_of, truth_of
 from causalarena.execution.copying import own_copy
+from causalarena.execution.devices import limited_threads
 from causalarena.execution.ledger import NO_TRUTH, Draw, Ledger, failure_of
 from causalarena.execution.watch import Watch
 from causalarena.plugin import Context
@@ -20,7 +17,6 @@ from causalarena.sweep.blocks import SIMULATION, Block, Entrant, Position, is_ba
 from causalarena.sweep.variants import Cell
 
 HAND_BACK_SECONDS = 2.0
-THREAD_VARIABLES = ("OMP_NUM_THREADS", "OPENBLAS_NUM_THREADS", "MKL_NUM_THREADS")
 
 
 @dataclass(frozen=True)
@@ -50,9 +46,7 @@ class Outcome:
 
 
 def run_task(terms: Terms, blocks: list[Block], watch: Watch, device: str = "cpu") -> Outcome:
-    threads = max(1, math.floor(blocks[0].cpus))
-    # The variables reach the libraries that a plugin has yet to load.
-    with threadpool_limits(threads), environment(dict.fromkeys(THREAD_VARIABLES, str(threads))):
+    with limited_threads(blocks[0].cpus):
         return _Task(terms, watch, device).run(blocks)
 
 

@@ -21,6 +21,7 @@ def check_fresh(sources: dict[str, Source], held: Iterable[Any]) -> None:
     trees = {name: ast.parse(source.text) for name, source in sources.items()}
     nodes = [node for tree in trees.values() for node in ast.walk(tree)]
     patched = {node.attr for node in nodes if isinstance(node, ast.Attribute) and isinstance(node.ctx, ast.Store)}
+    patched.update(name for node in nodes if isinstance(node, ast.Global) for name in node.names)
     for name, source in sources.items():
         if name not in sys.modules:
             continue
@@ -88,5 +89,7 @@ def _settled(module: ModuleType, tree: ast.Module, sources: dict[str, Source]) -
                 origin = f"{package}.{origin}" if level else origin
                 members = vars(sys.modules[origin]) if origin in sources and origin in sys.modules else {}
                 for alias in aliases:
-                    if alias.name in members and bindings[alias.asname or alias.name] == 1:
-                        yield alias.asname or alias.name, members[alias.name]
+                    # Importing a submodule replaces any member of its package that has its name.
+                    member = members.get(alias.name, module)
+                    if not isinstance(member, ModuleType) and bindings[alias.asname or alias.name] == 1:
+                        yield alias.asname or alias.name, member

@@ -14,7 +14,7 @@ from pathlib import Path
 from typing import Any
 from urllib.parse import quote, urlsplit
 
-from causalarena.design import Variant
+from causalarena.design import Design, Variant
 from causalarena.environment import environment
 from causalarena.errors import InfrastructureError, InputError, describe
 from causalarena.results.tables import Results
@@ -22,6 +22,8 @@ from causalarena.results.tables import Results
 QUIET = {"MLFLOW_DISABLE_TELEMETRY": "true", "MLFLOW_MODEL_CATALOG_URI": "", "MLFLOW_DISABLE_AGENT_HINT": "1"}
 # MLflow's own defaults keep trying an unreachable server for minutes.
 PATIENCE = {"MLFLOW_HTTP_REQUEST_MAX_RETRIES": "2", "MLFLOW_HTTP_REQUEST_TIMEOUT": "30"}
+VIEW = "leaderboard"
+SHOWN = ("rank", "bias", "rmse", "coverage", "width", "interval_score", "failed")
 KEY, STATE, FOLDER = "causalarena.key", "causalarena.state", "causalarena.folder"
 
 
@@ -60,6 +62,7 @@ def track(results: Results, uri: str | None = None) -> str:
             logging.getLogger("mlflow.store").setLevel(logging.WARNING)
             client = MlflowClient(uri, registry_uri=uri)
             experiment = _experiment(client, results.design.name, artifacts)
+            client.set_experiment_tag(experiment, f"mlflow.sharedViewState.{VIEW}", _view_state(results.design))
             _update_runs(client, experiment, results, embedded=artifacts is not None)
             return experiment
     except Exception as error:
@@ -71,8 +74,9 @@ def track(results: Results, uri: str | None = None) -> str:
 
 
 def runs_link(server: str, experiment: str) -> str:
-    """Without the last part, MLflow opens an experiment on its tracing page."""
-    return f"{_public(server).rstrip('/')}/#/experiments/{experiment}/runs?workflowType=machine_learning"
+    """Without the query, MLflow opens an experiment on its tracing page, and its runs with no metric in sight."""
+    query = f"workflowType=machine_learning&viewStateShareKey={VIEW}"
+    return f"{_public(server).rstrip('/')}/#/experiments/{experiment}/runs?{query}"
 
 
 def is_server(uri: str) -> bool:
@@ -90,6 +94,16 @@ def _experiment(client: Any, name: str, artifacts: str | None) -> str:
     if experiment.lifecycle_stage == "deleted":  # its name stays taken
         client.restore_experiment(experiment.experiment_id)
     return experiment.experiment_id
+
+
+def _view_state(design: Design) -> str:
+    """The columns and the order with which the link opens the runs table."""
+    cells = [_params("scenario", cell) for cell in design.cells]
+    varied = [
+        key for key in {key: None for cell in cells for key in cell} if len({c[key] for c in cells if key in c}) > 1
+    ]
+    columns = [*(f"metrics.`{name}`" for name in SHOWN), *(f"params.`{key}`" for key in varied[:12])]
+    return json.dumps({"selectedColumns": columns, "orderByKey": "metrics.`rank`", "orderByAsc": True})
 
 
 def _update_runs(client: Any, experiment: str, results: Results, embedded: bool) -> None:

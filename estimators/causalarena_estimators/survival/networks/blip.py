@@ -45,7 +45,7 @@ def fit_blips(
     for positions in alike([table.shape for table in tables]):
         visits, _, people = tables[positions[0]].shape
         batch, steps = math.ceil(TRAINING * people / settings.batches), settings.epochs * settings.batches
-        how = plan(device, visits, batch, settings.starts, settings.hidden, steps)
+        how = plan(device, visits, batch, settings.starts, settings.hidden * (1 + (settings.cell == "lstm")), steps)
         for stack in in_stacks(positions, how.replicates):
             members = [(tables[i], fitted[i], contexts[i].rng) for i in stack]
             for i, (psi, loss) in zip(stack, _train(members, settings, device, how), strict=False):

@@ -21,8 +21,9 @@ class Plan(NamedTuple):
     groups_of_starts: int
 
 
-def plan(device: str, visits: int, batch: int, starts: int, hidden: int, steps: int) -> Plan:
-    size = starts * hidden * batch
+def plan(device: str, visits: int, batch: int, starts: int, units: int, steps: int) -> Plan:
+    """An LSTM's unit counts as two."""
+    size = starts * units * batch
     pays = visits <= MAX_COMPILED_VISITS and steps * (CALL_COST + size) > WORTH_COMPILING
     compiled = pays and can_compile(device)
     if device != "cpu":
