@@ -35,7 +35,7 @@ def seconds(work, *arguments):
     return time.process_time() - started
 
 
-def compare(title, datasets):
+def compare(title, datasets, rounds):
     steps = SharedSteps()
 
     def contexts():
@@ -50,11 +50,12 @@ def compare(title, datasets):
     print(f"\n{title}\n{'':16}{'plain':>8}{'ours':>8}{'ratio':>8}{'first call':>12}")
     totals = np.array([shared, shared])
     for variant in VARIANTS:
-        plain = 60 * seconds(train_one_start, variant.cell, people, times, probability, variant.mimics, 100)
         started = time.perf_counter()
         variant.estimate_many(datasets[:2], contexts()[:2])
         first = time.perf_counter() - started
-        ours = seconds(variant.estimate_many, datasets, contexts()) / len(datasets)
+        one_start = (train_one_start, variant.cell, people, times, probability, variant.mimics, 100)
+        both = [(seconds(*one_start), seconds(variant.estimate_many, datasets, contexts())) for _ in range(rounds)]
+        plain, ours = np.median(both, axis=0) * (60, 1 / len(datasets))
         totals += (plain, ours)
         print(
             f"{variant.name + ' ' + variant.cell:16}{plain:8.1f}{ours:8.3f}{plain / ours:8.0f}{first:12.0f}", flush=True
@@ -65,6 +66,7 @@ def compare(title, datasets):
 
 if __name__ == "__main__":
     torch.set_num_threads(1)
-    compare("3 visits, 3 inputs, n = 3,000", [Snaftm(blip="II").simulate(Context(replicate=i)).data for i in range(16)])
+    paper = [Snaftm(blip="II").simulate(Context(replicate=i)).data for i in range(16)]
+    compare("3 visits, 3 inputs, n = 3,000", paper, rounds=5)
     if "--paper-only" not in sys.argv:
-        compare("9 visits, 8 inputs, n = 30,000", [wide_cohort(seed) for seed in range(2)])
+        compare("9 visits, 8 inputs, n = 30,000", [wide_cohort(seed) for seed in range(2)], rounds=1)
