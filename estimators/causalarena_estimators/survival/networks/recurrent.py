@@ -58,8 +58,8 @@ def outputs(weights: Weights, inputs: Tensor) -> list[Tensor]:
 
 
 def _product(matrix: Tensor, columns: Tensor) -> Tensor:
-    # A compiler fuses broadcast products into their neighbours, but not a call to a matrix library.
-    if matrix.shape[-1] == 1 or (torch.compiler.is_compiling() and matrix.shape[-1] <= 16):
+    # A compiler fuses a few broadcast products into their neighbours, but not a call to a matrix library.
+    if matrix.shape[-1] == 1 or (torch.compiler.is_compiling() and matrix.shape[-1] <= 4):
         products = [matrix[..., i, None] * columns[:, :, i, None] for i in range(matrix.shape[-1])]
         return sum(products[1:], products[0])
     if columns.shape[1] == 1:  # the same for every start
