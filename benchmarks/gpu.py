@@ -25,7 +25,7 @@ def timed(gpus, replicates):
         fits = results.export().query("estimand == 'psi'")
     devices = ", ".join(fits.device.unique())
     print(f"{len(fits):,} fits on {devices}, {results.failed} failed: {seconds:.0f} s with start-up and compiling")
-    print(f"  median {1e3 * (fits.seconds).median():.1f} ms a fit in one worker")
+    print(f"  median {1e3 * fits.seconds.median():.1f} ms a fit in one worker")
     return fits.set_index(["label", "scenario.blip", "scenario.effect", "scenario.exposure", "replicate"]).mae
 
 

@@ -1,5 +1,6 @@
 """How the work is cut into tensor programs. It depends on one fit's size alone, or it would change results."""
 
+import math
 from collections import defaultdict
 from collections.abc import Hashable, Sequence
 from typing import NamedTuple
@@ -31,7 +32,7 @@ def plan(device: str, visits: int, batch: int, starts: int, units: int, steps: i
     # Torch's own kernels round an element by its place in the tensor, and training magnifies that. The compiler's
     # do not, but it would make another program for a single replicate or start.
     replicates = min(max(CACHE // size, 2), 8) if compiled else 1
-    return Plan(compiled, replicates, max(1, min(replicates * size // CACHE, starts // 2)))
+    return Plan(compiled, replicates, max(1, min(math.ceil(replicates * size / CACHE), starts // 2)))
 
 
 def alike(shapes: Sequence[Hashable]) -> list[list[int]]:
