@@ -4,7 +4,6 @@ from collections.abc import Mapping
 from typing import NamedTuple
 
 FAILED = ("error", "timeout", "crashed")
-STATUSES = ("ok", *FAILED, "not_applicable", "scenario_error")
 
 
 class Scores(NamedTuple):

@@ -9,7 +9,6 @@ import socket
 import time
 from collections.abc import Iterator
 from dataclasses import dataclass
-from hashlib import sha256
 from pathlib import Path
 from typing import Any
 from urllib.parse import quote, urlsplit
@@ -18,6 +17,7 @@ from causalarena.design import Design, Variant
 from causalarena.environment import environment
 from causalarena.errors import InfrastructureError, InputError, describe
 from causalarena.results.tables import Results
+from causalarena.sweep.identity import hash_of
 
 QUIET = {"MLFLOW_DISABLE_TELEMETRY": "true", "MLFLOW_MODEL_CATALOG_URI": "", "MLFLOW_DISABLE_AGENT_HINT": "1"}
 # MLflow's own defaults keep trying an unreachable server for minutes.
@@ -187,4 +187,4 @@ def _key(name: str) -> str:
 
 
 def _hash(*values: Any) -> str:
-    return sha256(json.dumps(values, sort_keys=True).encode()).hexdigest()[:16]
+    return hash_of(*values)[:16]
