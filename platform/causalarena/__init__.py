@@ -6,7 +6,9 @@ from typing import TYPE_CHECKING, Any
 from causalarena.errors import InfrastructureError, InputError
 
 if TYPE_CHECKING:
-    from causalarena.api import export, leaderboard, list_plugins, load, run, ui
+    from causalarena.api.authoring import list_plugins
+    from causalarena.api.reading import export, leaderboard, load, ui
+    from causalarena.api.running import run
     from causalarena.plugin import Context, Estimate, Estimator, NotApplicable, Sample, Scenario
 
 __all__ = [
@@ -25,13 +27,15 @@ __all__ = [
     "run",
     "ui",
 ]
+_COMMANDS = ("api.authoring", "api.reading", "api.running")
 
 
 def __getattr__(name: str) -> Any:
     # Loaded on first use, so that `--help` imports no NumPy and a worker no pandas.
     if name not in __all__:
         raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
-    return getattr(import_module("causalarena.plugin" if name[0].isupper() else "causalarena.api"), name)
+    modules = (import_module(f"causalarena.{home}") for home in (("plugin",) if name[0].isupper() else _COMMANDS))
+    return next(getattr(module, name) for module in modules if hasattr(module, name))
 
 
 def __dir__() -> list[str]:

@@ -3,7 +3,7 @@
 import logging
 import sys
 
-from causalarena.cli.commands import app
+from causalarena.cli.app import app
 from causalarena.errors import InfrastructureError, InputError
 
 

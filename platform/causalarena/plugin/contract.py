@@ -84,6 +84,9 @@ class Scenario(Plugin, Generic[Data]):
 class Estimator(Plugin, Generic[Data]):
     """Sees the data only."""
 
+    biased_on: ClassVar[Mapping[str, str]] = {}
+    """By scenario name, why the method is biased there by design. `check` then expects no calibration there."""
+
     @abstractmethod
     def estimate(self, data: Data, context: Context) -> Estimate | Sequence[Estimate]:
         """Fit one data set, taking all randomness from `context`."""

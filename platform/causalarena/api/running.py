@@ -1,26 +1,21 @@
-"""The commands, as Python functions."""
+"""Running a sweep."""
 
-import inspect
 import logging
-from collections.abc import Mapping, Sequence
+from collections.abc import Mapping
 from contextlib import closing
 from pathlib import Path
 from typing import Any
 
-import pandas as pd
-
+from causalarena.api.reading import with_caveats
 from causalarena.errors import InfrastructureError, InputError
 from causalarena.execution.placement import Placement
 from causalarena.execution.progress import progress_bar
 from causalarena.execution.runner import run_blocks
-from causalarena.plugin.discovery import KINDS
-from causalarena.results.server import Server, free_port
 from causalarena.results.store import Store
 from causalarena.results.tables import Results
 from causalarena.results.tracking import check_tracking_uri, is_server, runs_link, track
 from causalarena.sweep.blocks import plan
-from causalarena.sweep.document import Document, bundled_sweeps
-from causalarena.sweep.loading import Sweep, load_plugins, load_sweep
+from causalarena.sweep.loading import Sweep, load_sweep
 
 logger = logging.getLogger(__name__)
 
@@ -55,7 +50,7 @@ def run(
     with load_sweep(sweep, {key: value for key, value in settings.items() if value is not None}) as loaded:
         store = Store(Path("results", loaded.design.name) if out is None else out)
         with store.writing():
-            results = _with_caveats(Results(store.folder, _run_missing(loaded, store, placement, progress)))
+            results = with_caveats(Results(store.folder, _run_missing(loaded, store, placement, progress)))
             if tracking:
                 _track(results, tracking_uri)
     return results
@@ -88,55 +83,3 @@ def _track(results: Results, uri: str | None) -> None:
     else:
         if uri and is_server(uri):
             logger.info("MLflow: %s", runs_link(uri, experiment))
-
-
-def _with_caveats(results: Results) -> Results:
-    for caveat in results.caveats():
-        logger.warning("%s", caveat)
-    return results
-
-
-def load(folder: str | Path) -> Results:
-    """Open a results folder."""
-    return _with_caveats(Results(folder))
-
-
-def leaderboard(folder: str | Path, *, by: str | None = None, reference: str | None = None) -> pd.DataFrame:
-    """Scores for each cell, estimand and estimator.
-
-    `by` ranks on another measure. `reference` is the label that `relative_precision` compares with.
-    """
-    return load(folder).leaderboard(by, reference)
-
-
-def export(folder: str | Path) -> pd.DataFrame:
-    """One row per fit and estimand."""
-    return load(folder).export()
-
-
-def ui(folder: str | Path, *, port: int | None = None) -> Server:
-    """Bring the folder's own MLflow database up to date, and serve it on loopback. See the result's `url`."""
-    results, port = load(folder), free_port(port)
-    logger.info("Starting MLflow...")
-    with Store(folder).writing():
-        experiment = track(results)
-    return Server(results.folder, experiment, port)
-
-
-def list_plugins(plugins: Sequence[str | Path] = ()) -> pd.DataFrame:
-    """The installed scenarios, estimators and sweeps, with those of the given plugin files."""
-    rows = []
-    with load_plugins(Document({}), list(plugins)) as registry:
-        for kind in KINDS:
-            for name in registry.names(kind):
-                try:
-                    plugin = registry.find(kind, name)
-                except InputError as error:
-                    logger.warning("%s", error)
-                    continue
-                summary = inspect.cleandoc(plugin.__doc__ or "").partition("\n")[0]
-                rows.append((kind, name, ", ".join(plugin.estimands), ", ".join(plugin.model_fields), summary))
-    for name, file in bundled_sweeps().items():
-        first_line = file.read_text(encoding="utf-8").partition("\n")[0]
-        rows.append(("sweep", name, "", "", first_line.removeprefix("# ") if first_line.startswith("#") else ""))
-    return pd.DataFrame(rows, columns=["kind", "name", "estimands", "parameters", "summary"])

@@ -1,0 +1,55 @@
+"""What commands need of their process: its streams, its signals and its name."""
+
+import logging
+import os
+import shlex
+import shutil
+import signal
+import sys
+from collections.abc import Iterator
+from contextlib import contextmanager, redirect_stdout
+from pathlib import Path
+from typing import TYPE_CHECKING
+
+import typer
+
+if TYPE_CHECKING:
+    pass
+
+logger = logging.getLogger(__name__)
+
+
+@contextmanager
+def plugins_print_to_stderr() -> Iterator[None]:
+    """Standard output is for data, even against native code and child processes."""
+    data = os.dup(1)
+    os.dup2(2, 1)
+    try:
+        with redirect_stdout(sys.stderr):
+            yield
+    finally:
+        os.dup2(data, 1)
+        os.close(data)
+
+
+@contextmanager
+def interruptible(farewell: str) -> Iterator[None]:
+    """A closed terminal or a `kill` cleans up as Ctrl-C does."""
+    for ending in (signal.SIGTERM, signal.SIGHUP):
+        if signal.getsignal(ending) is signal.SIG_DFL:
+            signal.signal(ending, signal.default_int_handler)
+    try:
+        yield
+    except KeyboardInterrupt:
+        logger.warning("Interrupted. %s", farewell)
+        raise typer.Exit(130) from None
+
+
+def program() -> str:
+    """How to call this program again, whether or not its environment is active."""
+    called = Path(sys.argv[0])
+    if called.name != "causalarena":
+        return f"{shlex.quote(sys.executable)} -m causalarena"
+    if shutil.which("causalarena") == str(called):
+        return "causalarena"
+    return shlex.quote(str(called.relative_to(Path.cwd()) if called.is_relative_to(Path.cwd()) else called))
