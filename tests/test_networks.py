@@ -12,7 +12,7 @@ import causalarena
 from causalarena import Context
 from causalarena_estimators.survival.likelihood import CannotEstimate
 from causalarena_estimators.survival.networks import exposure
-from causalarena_estimators.survival.networks.estimators import GeMimic, GeScore
+from causalarena_estimators.survival.networks.estimators import GeBasis, GeMimic, GeScore
 from causalarena_estimators.survival.networks.loss import FIELDS, blip_loss, mimic_contrast
 from causalarena_estimators.survival.networks.panel import Fields, Panel
 from causalarena_estimators.survival.networks.recurrent import Weights, initial_weights
@@ -119,7 +119,7 @@ def test_the_loss_is_least_at_the_truth_with_dropout_and_own_times(design):
     )
 
 
-@pytest.mark.parametrize("kind", [GeScore, GeMimic])
+@pytest.mark.parametrize("kind", [GeScore, GeMimic, GeBasis])
 def test_any_design_fits_and_a_stack_equals_its_members(kind):
     designs = [{}, {"visits": (0,)}, {"visits": None, "own_end": True, "absorbing": True, "dropout": True}, {}]
     datasets = [cohort(seed, n=101, **design) for seed, design in enumerate(designs)]

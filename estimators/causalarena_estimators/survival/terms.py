@@ -1,6 +1,8 @@
 """The terms of regression models. A design has one row per term, which suits the memory layout."""
 
 from collections.abc import Sequence
+from itertools import combinations
+from typing import TypeVar
 
 import numpy as np
 
@@ -8,6 +10,9 @@ from causalarena.problems import Visits
 
 KNOT_QUANTILES = (0.05, 0.275, 0.5, 0.725, 0.95)
 MIN_ROWS_PER_OUTCOME = 5
+MAX_CROSSED = 4
+
+Name = TypeVar("Name")
 
 
 def basis(terms: Sequence[np.ndarray], rows: int) -> np.ndarray:
@@ -21,6 +26,11 @@ def basis(terms: Sequence[np.ndarray], rows: int) -> np.ndarray:
     variances, axes = np.linalg.eigh(covariance * scale * scale[:, None])
     kept = variances > 1e-11
     return (axes[:, kept] * scale[:, None] / np.sqrt(variances[kept])).T @ design
+
+
+def crossed(covariates: Sequence[Name]) -> list[tuple[Name, Name]]:
+    """The pairs whose products are terms: all among a few covariates, and none among many, where they are noise."""
+    return list(combinations(covariates, 2)) if len(covariates) <= MAX_CROSSED else []
 
 
 def spline(x: np.ndarray) -> list[np.ndarray]:

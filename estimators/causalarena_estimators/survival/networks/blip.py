@@ -4,6 +4,7 @@ import math
 from collections.abc import Sequence
 from dataclasses import dataclass
 from itertools import product
+from typing import NamedTuple
 
 import numpy as np
 import torch
@@ -11,11 +12,12 @@ import torch
 from causalarena import Context
 from causalarena.problems import Visits
 from causalarena_estimators.survival.networks.exposure import Exposure, exposures
-from causalarena_estimators.survival.networks.loss import FIELDS, blip_loss, mimic_contrast, rates
-from causalarena_estimators.survival.networks.panel import TRAINING, Fields, Panel
+from causalarena_estimators.survival.networks.instruments import with_instruments
+from causalarena_estimators.survival.networks.loss import FIELDS, MAX_RATE, basis_loss, blip_loss, mimic_contrast, rates
+from causalarena_estimators.survival.networks.panel import PREVIOUS, TRAINING, Fields, Panel
 from causalarena_estimators.survival.networks.recurrent import Weights, initial_weights
 from causalarena_estimators.survival.networks.stacks import Plan, alike, in_stacks, plan
-from causalarena_estimators.survival.networks.training import Trainer
+from causalarena_estimators.survival.networks.training import Loss, Trainer
 
 BEST_STARTS = 3
 
@@ -31,6 +33,17 @@ class Settings:
     batches: int
     mimics: int
     """Redrawn treatments to contrast the real one with; with none, the contrast is its residual."""
+    basis: bool
+    """Many instruments for one contrast. Nobody is then held out, and every start counts."""
+
+
+class Task(NamedTuple):
+    """One data set, ready to train on."""
+
+    table: np.ndarray
+    training: np.ndarray
+    validation: np.ndarray
+    rng: np.random.Generator
 
 
 def fit_blips(
@@ -44,44 +57,56 @@ def fit_blips(
     found = {}
     for positions in alike([table.shape for table in tables]):
         visits, _, people = tables[positions[0]].shape
-        batch, steps = math.ceil(TRAINING * people / settings.batches), settings.epochs * settings.batches
-        how = plan(device, visits, batch, settings.starts, settings.hidden * (1 + (settings.cell == "lstm")), steps)
+        batch = math.ceil((1 if settings.basis else TRAINING) * people / settings.batches)
+        units, steps = settings.hidden * (1 + (settings.cell == "lstm")), settings.epochs * settings.batches
+        how = plan(device, visits, batch, settings.starts, units, steps)
         for stack in in_stacks(positions, how.replicates):
-            members = [(tables[i], fitted[i], contexts[i].rng) for i in stack]
-            for i, (psi, loss) in zip(stack, _train(members, settings, device, how), strict=False):
-                found[i] = psi[panels[i].cells].astype(float), {"validation_loss": loss, "compiled": how.compiled}
+            tasks = [_task(datasets[i], tables[i], fitted[i], contexts[i].rng, settings) for i in stack]
+            for i, (psi, loss) in zip(stack, _train(tasks, settings, device, how), strict=False):
+                diagnostics = {"training_loss" if settings.basis else "validation_loss": loss, "compiled": how.compiled}
+                found[i] = psi[panels[i].cells].astype(float), diagnostics
     return [found[position] for position in range(len(datasets))]
 
 
-def _train(
-    members: list[tuple[np.ndarray, Exposure, np.random.Generator]], settings: Settings, device: str, how: Plan
-) -> list[tuple[np.ndarray, float]]:
-    """For each replicate, psi by visit and person, and the validation loss."""
-    if how.compiled and len(members) == 1:
-        members = [*members, (*members[0][:2], np.random.default_rng(0))]
-    rngs = [rng for _, _, rng in members]
-    training, validation = (
-        torch.tensor(
-            np.array([_subset(table, exposure, side, rng, settings) for table, exposure, rng in members]), device=device
-        )
-        for side in ("training", "validation")
-    )
-    fixed = (torch.tensor(settings.penalty, device=device), torch.tensor(settings.mimics > 0, device=device))
-    weights = initial_weights(rngs, settings.starts, settings.cell, training.shape[2] - FIELDS, settings.hidden, device)
+def _task(data: Visits, table: np.ndarray, exposure: Exposure, rng: np.random.Generator, settings: Settings) -> Task:
+    if settings.basis:
+        covariates = [i for i, name in enumerate(settings.inputs or data.covariates) if name != PREVIOUS]
+        everyone = with_instruments(table, exposure.probability, covariates)
+        return Task(table, everyone, everyone, rng)
+    training, validation = (_subset(table, exposure, side, rng, settings) for side in ("training", "validation"))
+    return Task(table, training, validation, rng)
+
+
+def _train(tasks: list[Task], settings: Settings, device: str, how: Plan) -> list[tuple[np.ndarray, float]]:
+    """For each replicate, psi by visit and person, and the mean final loss of the starts that gave it."""
+    if how.compiled and len(tasks) == 1:
+        tasks = [*tasks, tasks[0]._replace(rng=np.random.default_rng(0))]
+    rngs = [task.rng for task in tasks]
+    training = torch.tensor(np.array([task.training for task in tasks]), device=device)
+    features = tasks[0].table.shape[1] - FIELDS
+    weights = initial_weights(rngs, settings.starts, settings.cell, features, settings.hidden, device)
+    loss: Loss = basis_loss if settings.basis else blip_loss
+    fixed = [torch.tensor(settings.penalty, device=device)]
+    if settings.basis:
+        weights.output_bias.fill_(-math.log(MAX_RATE - 1))  # so that psi starts near 0
+    else:
+        fixed.append(torch.tensor(settings.mimics > 0, device=device))
     groups = zip(*(weight.tensor_split(how.groups_of_starts, 1) for weight in weights), strict=True)
     steps = settings.epochs * settings.batches
-    trainers = [Trainer(blip_loss, Weights(*group), steps, compiled=how.compiled) for group in groups]
+    trainers = [Trainer(loss, Weights(*group), steps, compiled=how.compiled) for group in groups]
     for _ in range(settings.epochs):
         for batch, trainer in product(_batches(training, rngs, settings.batches), trainers):
             trainer.step(batch, *fixed)
     weights = Weights(*(torch.cat(parts, 1) for parts in zip(*(trainer.weights for trainer in trainers), strict=True)))
 
     outcomes = []
-    for replicate, (table, _, _) in enumerate(members):
+    kept = settings.starts if settings.basis else min(BEST_STARTS, settings.starts)
+    for replicate, task in enumerate(tasks):
         own = Weights(*(weight[replicate, None] for weight in weights))
-        losses = blip_loss(own, validation[replicate, None], *fixed)[0]
-        losses, best = losses.topk(min(BEST_STARTS, settings.starts), largest=False)
-        chosen = rates(Weights(*(weight[:, best] for weight in own)), torch.tensor(table[None], device=device))
+        losses, best = loss(own, torch.tensor(task.validation[None], device=device), *fixed)[0].topk(
+            kept, largest=False
+        )
+        chosen = rates(Weights(*(weight[:, best] for weight in own)), torch.tensor(task.table[None], device=device))
         outcomes.append((torch.stack(chosen).log().mean((1, 2)).numpy(force=True), losses.mean().item()))
     return outcomes
 

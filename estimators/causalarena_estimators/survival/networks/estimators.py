@@ -1,4 +1,5 @@
 from collections.abc import Sequence
+from dataclasses import fields
 from typing import Annotated, ClassVar, Literal
 
 from pydantic import Field
@@ -6,24 +7,29 @@ from pydantic import Field
 from causalarena import Context, Estimate, Estimator
 from causalarena.problems import Visits
 
+Starts = Annotated[int, Field(ge=1, le=1000)]
+Epochs = Annotated[int, Field(ge=1)]
+Penalty = Annotated[float, Field(ge=0, allow_inf_nan=False)]
+
 
 class BlipNetwork(Estimator[Visits]):
     """A recurrent network for psi, trained until untreated lifetime is uncorrelated with a contrast of treatment.
 
     Assumes what G-estimation does, with a second network as the model of treatment. One moment for each visit
-    cannot identify the weights: the data fix about one level of psi for each visit, and little more.
+    cannot identify the weights: without a basis the data fix about one level of psi for each visit, and little more.
     """
 
     estimands = ("psi", "average_psi")
     gpus = 0.25
-    batches: ClassVar[int]
-    mimics: ClassVar[int]
+    batches: ClassVar[int] = 1
+    mimics: ClassVar[int] = 0
+    basis: ClassVar[bool] = False
 
     cell: Literal["rnn", "lstm"] = "rnn"
     hidden: Annotated[int, Field(ge=1, le=256)] = 1
-    starts: Annotated[int, Field(ge=1, le=1000)] = 20
-    epochs: Annotated[int, Field(ge=1)] = 300
-    penalty: Annotated[float, Field(ge=0, allow_inf_nan=False)] = 10.0
+    starts: Starts = 20
+    epochs: Epochs = 300
+    penalty: Penalty = 10.0
     inputs: Annotated[list[str], Field(min_length=1)] | None = None
     """Among the covariates and `previous_treatment`; all of them by default."""
 
@@ -33,9 +39,7 @@ class BlipNetwork(Estimator[Visits]):
     def estimate_many(self, datasets: Sequence[Visits], contexts: Sequence[Context]) -> list[list[Estimate]]:
         from causalarena_estimators.survival.networks.blip import Settings, fit_blips
 
-        settings = Settings(
-            batches=self.batches, mimics=self.mimics, **{name: getattr(self, name) for name in BlipNetwork.model_fields}
-        )
+        settings = Settings(**{field.name: getattr(self, field.name) for field in fields(Settings)})
         return [
             [Estimate("psi", psi, diagnostics=diagnostics), Estimate("average_psi", psi.mean())]
             for psi, diagnostics in fit_blips(datasets, contexts, settings)
@@ -47,12 +51,21 @@ class GeScore(BlipNetwork):
 
     name = "ge-score"
     batches = 4
-    mimics = 0
 
 
 class GeMimic(BlipNetwork):
     """Neural G-estimation against 100 treatments redrawn from their model, in one full batch."""
 
     name = "ge-mimic"
-    batches = 1
     mimics = 100
+
+
+class GeBasis(BlipNetwork):
+    """Neural G-estimation against the residual of treatment times each input, which identifies how psi varies."""
+
+    name = "ge-basis"
+    basis = True
+
+    starts: Starts = 5
+    epochs: Epochs = 500
+    penalty: Penalty = 30.0

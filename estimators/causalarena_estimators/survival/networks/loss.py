@@ -1,4 +1,4 @@
-"""The loss of GE-SCORE and GE-MIMIC.
+"""The losses of the blip networks.
 
 The paper adds two correlations at each visit, of the artificially censored time and of its censoring indicator.
 Each is linear in Y = max(horizon - untreated lifetime, 0), so here one correlation counts twice.
@@ -17,13 +17,36 @@ FIELDS = len(Fields._fields)
 
 
 def rates(weights: Weights, people: Tensor) -> list[Tensor]:
-    """exp(psi) at each visit. `people` holds the fields and then the inputs."""
-    return [MAX_RATE * logit.sigmoid() for logit in outputs(weights, people[:, :, FIELDS:])]
+    """exp(psi) at each visit. `people` holds the fields, then the inputs, then any instruments."""
+    inputs = people[:, :, FIELDS : FIELDS + weights.input.shape[-1]]
+    return [MAX_RATE * logit.sigmoid() for logit in outputs(weights, inputs)]
 
 
 def blip_loss(weights: Weights, people: Tensor, penalty: Tensor, is_scaled: Tensor) -> Tensor:
     """Unless the contrast `is_scaled` already, it is brought to unit length within each batch and visit."""
-    loss = treated = torch.zeros((), device=people.device)
+    loss = torch.zeros((), device=people.device)
+    for _, row, n, y, spread in _visits(weights, people):
+        contrast_squares = torch.where(is_scaled, 1, _co_moment(row.contrast, row.contrast, n).clamp(min=1e-6))
+        squares = _co_moment(y, y, n).clamp(min=1e-6) * contrast_squares
+        dependence = _co_moment(row.contrast, y, n).abs() * squares.rsqrt() * (n > 1)
+        loss = loss + DEPENDENCE * dependence + penalty * spread
+    return loss
+
+
+def basis_loss(weights: Weights, people: Tensor, penalty: Tensor) -> Tensor:
+    """The instruments are centred and orthonormal, so each visit adds n times the R squared of Y on them."""
+    loss = torch.zeros((), device=people.device)
+    for visit, _, n, y, spread in _visits(weights, people):
+        instruments = people[:, None, visit, FIELDS + weights.input.shape[-1] :]
+        explained = (instruments * y[:, :, None]).sum(-1).square().sum(-1)
+        loss = loss + n * explained / _co_moment(y, y, n).clamp(min=1e-6) + penalty * spread
+    return loss
+
+
+def _visits(weights: Weights, people: Tensor) -> list[tuple[int, Fields, Tensor, Tensor, Tensor]]:
+    """From the last visit to the first: its number, its fields, how many are at risk, Y, and the variance of psi."""
+    treated = torch.zeros((), device=people.device)
+    visits = []
     for visit, rate in reversed(list(enumerate(rates(weights, people)))):
         row = Fields(*people[:, None, visit, :FIELDS].unbind(2))
         treated = treated + row.treated_time * rate
@@ -32,13 +55,9 @@ def blip_loss(weights: Weights, people: Tensor, penalty: Tensor, is_scaled: Tens
         pace = (lifetime.detach() + row.unobserved + (1 - row.at_risk) * 1e6) / (row.remaining + 1 - row.at_risk)
         y = row.weight * torch.relu(pace.amin(-1, keepdim=True) * row.remaining - lifetime)
         psi = row.at_risk * rate.log()
-
         n = row.at_risk.sum(-1).clamp(min=1)
-        contrast_squares = torch.where(is_scaled, 1, _co_moment(row.contrast, row.contrast, n).clamp(min=1e-6))
-        squares = _co_moment(y, y, n).clamp(min=1e-6) * contrast_squares
-        dependence = _co_moment(row.contrast, y, n).abs() * squares.rsqrt() * (n > 1)
-        loss = loss + DEPENDENCE * dependence + penalty * _co_moment(psi, psi, n) / n
-    return loss
+        visits.append((visit, row, n, y, _co_moment(psi, psi, n) / n))
+    return visits
 
 
 def _co_moment(a: Tensor, b: Tensor, n: Tensor) -> Tensor:
