@@ -1,0 +1,106 @@
+"""Numbers as people write them: decimal commas, grouped thousands, percentages, marks for a missing value."""
+
+from collections.abc import Callable
+from contextlib import suppress
+from string import ascii_lowercase
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+
+ABSENT = frozenset({"", "na", "n/a", "nan", "#n/a", "<na>", ".", *(f".{letter}" for letter in ascii_lowercase)})
+"""The marks of R, pandas, spreadsheets and Stata, in lower case."""
+MISSING = ABSENT | {"null", "none", "-"}
+"""Among numbers these mean nothing else; in a column of text "none" is a category."""
+
+_DIGITS = r"(\d+|[1-9]\d{0,2}([GROUP '\x{2019}]\d{3})+)"
+_SPELLING = rf"(?i)^[+-]?(({_DIGITS}([MARK]\d*)?|[MARK]\d+)(e[+-]?\d+)? ?%?|inf(inity)?)$"
+SPELLINGS = {mark: _SPELLING.replace("MARK", mark).replace("GROUP", group) for mark, group in ((".", ","), (",", "."))}
+"""By decimal mark."""
+EITHER = r"^[+-]?(\d+|[1-9]\d{0,2}[.,]\d{3})$"
+CASES = (str.lower, str.upper, str.title)
+SAMPLE = 2000
+
+
+class Unreadable(Exception):
+    """The cell at `position` is no number, or could be either of two."""
+
+    def __init__(self, position: int, reason: str, *, ambiguous: bool = False) -> None:
+        self.position, self.reason, self.ambiguous = position, reason, ambiguous
+
+
+def blanked(cells: pa.ChunkedArray, marks: frozenset[str]) -> pa.ChunkedArray:
+    """With nulls for the marks."""
+    spellings = pa.array({case(mark) for mark in marks for case in CASES} | {"NaN"}, cells.type)
+    missing = pc.is_in(cells, spellings)
+    return pc.if_else(missing, None, cells) if pc.any(missing).as_py() else cells
+
+
+def decimal_marks(cells: pa.ChunkedArray) -> set[str]:
+    """The decimal marks with which the first cells all read as numbers."""
+    sample = _sample(cells)
+    return {mark for mark, spelling in SPELLINGS.items() if _matches(sample, spelling).all()}
+
+
+def read_numbers(cells: pa.ChunkedArray, usual_mark: Callable[[], str | None]) -> np.ndarray:
+    """NaN where missing. `usual_mark` is asked only where the column leaves a number such as 1,234 in doubt."""
+    _spelled_with(_sample(cells))  # a column of text is refused here, before the passes below
+    plain = _cast(cells)
+    if plain is None:
+        cells = blanked(cells, MISSING)
+        plain = _cast(cells)
+    if plain is not None and not (_matches(cells[:SAMPLE], EITHER).all() and _holds(cells, ".").any()):
+        return plain
+    if _holds(cells, "\N{MINUS SIGN}").any():
+        cells = pc.replace_substring(cells, "\N{MINUS SIGN}", "-")
+    if not _matches(cells[:SAMPLE], SPELLINGS["."]).all():  # decimal commas and nothing worse need no full search
+        with_points = _cast(pc.replace_substring(cells, ",", "."))
+        if with_points is not None and not _holds(cells, ".").any():
+            return with_points
+    mark = _decimal_mark(blanked(cells, MISSING), usual_mark)
+    digits = pc.replace_substring_regex(cells, rf"[^-+0-9a-zA-Z{mark}]", "")
+    numbers = pc.cast(pc.replace_substring(digits, ",", "."), pa.float64()).to_numpy()
+    return np.where(_holds(cells, "%"), numbers / 100, numbers)
+
+
+def _decimal_mark(cells: pa.ChunkedArray, usual_mark: Callable[[], str | None]) -> str:
+    point, comma = _spelled_with(cells)
+    if not point.all() and not comma.all():
+        rarer, other = (point, "points") if point.sum() >= comma.sum() else (comma, "commas")
+        raise Unreadable(int(np.argmin(rarer)), f"and other rows have decimal {other}", ambiguous=True)
+    if not (point.all() and comma.all()):
+        return "." if point.all() else ","
+    doubtful = _holds(cells, ".") | _holds(cells, ",")
+    if not doubtful.any():
+        return "."
+    if mark := usual_mark():
+        return mark
+    reason = "whose mark could be for decimals or for thousands; save the numbers with no thousands marks, as 1234.50"
+    raise Unreadable(int(np.argmax(doubtful)), reason, ambiguous=True)
+
+
+def _spelled_with(cells: pa.ChunkedArray) -> tuple[np.ndarray, np.ndarray]:
+    """Which cells read with a decimal point, and which with a comma. One that does with neither is refused."""
+    point, comma = (_matches(cells, spelling) for spelling in SPELLINGS.values())
+    if not (point | comma).all():
+        raise Unreadable(int(np.argmin(point | comma)), "which is not a number")
+    return point, comma
+
+
+def _sample(cells: pa.ChunkedArray) -> pa.ChunkedArray:
+    return blanked(pc.replace_substring(cells[:SAMPLE], "\N{MINUS SIGN}", "-"), MISSING)
+
+
+def _cast(cells: pa.ChunkedArray) -> np.ndarray | None:
+    with suppress(pa.ArrowInvalid):
+        pc.cast(cells[:SAMPLE], pa.float64())  # Arrow would go on to the end, slowly, after a failure
+        return pc.cast(cells, pa.float64()).to_numpy()
+    return None
+
+
+def _matches(cells: pa.ChunkedArray, pattern: str) -> np.ndarray:
+    return pc.match_substring_regex(cells, pattern).fill_null(True).to_numpy()
+
+
+def _holds(cells: pa.ChunkedArray, text: str) -> np.ndarray:
+    return pc.match_substring(cells, text).fill_null(False).to_numpy()
