@@ -72,12 +72,18 @@ class Scenario(Plugin, Generic[Data]):
     shared_across: ClassVar[tuple[str, ...]] = ()
     """Cells that differ only in these parameters run together, so that they share `context.shared` steps."""
 
+    easy_case: ClassVar[Mapping[str, Any] | None] = None
+    """Parameters that make this a cheap and fair test, on which `check` tries every estimator of such data.
+
+    Like `name`, it counts only in the class that sets it.
+    """
+
     @abstractmethod
     def simulate(self, context: Context) -> Sample[Data]:
         """Draw one data set, taking all randomness from `context`."""
 
     def oracle(self, context: Context) -> Mapping[str, float] | None:
-        """The truth found by brute force, if the scenario offers it."""
+        """The mean of each truth, found by brute force from `context.rng`, if the scenario offers it."""
         return None
 
 

@@ -1,12 +1,13 @@
 """Reading and checking what a plugin class declares."""
 
 import inspect
+from collections.abc import Mapping
 from typing import TypeVar, get_args, get_origin
 
 from causalarena.errors import InputError, unknown
 from causalarena.plugin.contract import Estimator, Plugin, Scenario
 
-DECLARATIONS = ("name", "estimands", "shared_across", "cpus", "gpus")
+DECLARATIONS = ("name", "estimands", "shared_across", "cpus", "gpus", "biased_on", "easy_case")
 
 
 def problem_type(plugin: type[Plugin]) -> type | None:
@@ -40,11 +41,11 @@ def resource_fault(cpus: object, gpus: object) -> str | None:
 
 
 def check_declarations(plugin: type[Plugin]) -> None:
-    if fault := _fault(plugin):
+    if fault := declaration_fault(plugin):
         raise InputError(f"{plugin.__module__}.{plugin.__qualname__}: {fault}")
 
 
-def _fault(plugin: type[Plugin]) -> str | None:
+def declaration_fault(plugin: type[Plugin]) -> str | None:
     if not issubclass(plugin, Scenario | Estimator):
         return "derive it from Scenario or Estimator"
     for reserved in DECLARATIONS:
@@ -69,4 +70,8 @@ def _fault(plugin: type[Plugin]) -> str | None:
     for parameter in shared_across:
         if parameter not in plugin.model_fields:
             return f"shared_across: {unknown('parameter', parameter, plugin.model_fields)}"
+    if not isinstance(getattr(plugin, "biased_on", {}), Mapping):
+        return 'biased_on maps scenario names to reasons, as in {"my-scenario": "it ignores the confounder"}'
+    if not isinstance(getattr(plugin, "easy_case", None), Mapping | None):
+        return 'easy_case maps parameters to values, as in {"n": 200}, or is {} for the defaults'
     return resource_fault(plugin.cpus, plugin.gpus)

@@ -24,20 +24,34 @@ class Registry:
                 self._offers[kind][point.name].append(point)
 
     def add(self, plugin: type[Plugin]) -> None:
-        kind = next((kind for kind, base in KINDS.items() if issubclass(plugin, base)), None)
+        kind = kind_of(plugin)
         if kind is None or not isinstance(getattr(plugin, "name", None), str):
             check_declarations(plugin)
         else:
             self._offers[kind][plugin.name].append(plugin)
 
     def add_module(self, module: ModuleType) -> None:
-        """Add the module's plugins. A class that sets no name of its own is taken for a base class."""
-        for value in vars(module).values():
-            if inspect.isclass(value) and issubclass(value, Plugin) and _sets_name(value):
-                self.add(value)
+        for plugin in plugins_in(module):
+            self.add(plugin)
 
     def names(self, kind: str) -> list[str]:
         return sorted(self._offers[kind])
+
+    def sound(self, kind: str) -> tuple[list[type[Plugin]], list[InputError]]:
+        """The plugins that load, and what is wrong with the others."""
+        plugins, faults = [], []
+        for name in self.names(kind):
+            try:
+                plugins.append(self.find(kind, name))
+            except InputError as error:
+                faults.append(error)
+        return plugins, faults
+
+    def named(self, name: str) -> list[type[Plugin]]:
+        """The scenario or the estimator of this name, or both."""
+        if kinds := [kind for kind in KINDS if name in self._offers[kind]]:
+            return [self.find(kind, name) for kind in kinds]
+        raise InputError(unknown("plugin", name, [known for kind in KINDS for known in self._offers[kind]]))
 
     def find(self, kind: str, name: str) -> type[Plugin]:
         if name not in self._offers[kind]:
@@ -50,6 +64,16 @@ class Registry:
         return plugin
 
 
+def kind_of(plugin: type[Plugin]) -> str | None:
+    return next((kind for kind, base in KINDS.items() if issubclass(plugin, base)), None)
+
+
+def plugins_in(module: ModuleType) -> list[type[Plugin]]:
+    """A class that sets no name of its own is taken for a base class."""
+    classes = dict.fromkeys(value for value in vars(module).values() if inspect.isclass(value))
+    return [value for value in classes if issubclass(value, Plugin) and _sets_name(value)]
+
+
 def _sets_name(plugin: type[Plugin]) -> bool:
     return "name" in vars(plugin) or "name" in plugin.model_fields
 
@@ -59,7 +83,7 @@ def _load(kind: str, offer: EntryPoint | type[Plugin]) -> type[Plugin]:
         return offer
     try:
         plugin = offer.load()
-    except Exception as error:
+    except (Exception, SystemExit) as error:
         raise InputError(f"cannot load the {kind} {offer.name!r} from {offer.value}: {describe(error)}") from error
     if not (inspect.isclass(plugin) and issubclass(plugin, KINDS[kind])) or getattr(plugin, "name", None) != offer.name:
         raise InputError(f"the entry point {offer.value} is no {kind} named {offer.name!r}")

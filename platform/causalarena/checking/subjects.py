@@ -1,0 +1,160 @@
+"""What a request to check refers to: plugins, and the scenarios on which to try the estimators among them."""
+
+import inspect
+import os
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from contextlib import contextmanager, suppress
+from dataclasses import dataclass
+from pathlib import Path
+from types import ModuleType
+from typing import Any, TypeVar
+
+from causalarena.errors import InputError, unknown
+from causalarena.plugin import Estimator, Plugin, Scenario
+from causalarena.plugin.declarations import declaration_fault, problem_type
+from causalarena.plugin.discovery import Registry, kind_of, plugins_in
+from causalarena.plugin.files import import_file, importing_from
+from causalarena.sweep.validation import validate
+
+Target = str | Path | type[Plugin] | Plugin
+Kind = TypeVar("Kind", bound=Plugin)
+
+
+@dataclass(frozen=True)
+class Subjects:
+    plugins: list[Plugin]
+    misdeclared: dict[type[Plugin], str]
+    own: list[Scenario]
+    """The scenarios that came with the request."""
+    registry: Registry
+
+    def partners(self, estimator: Estimator) -> tuple[set[str], list[Scenario]]:
+        """The estimands known for its data, and the scenarios to try it on.
+
+        Those are the request's own, or else the installed easy cases, or else any installed at their defaults.
+        """
+        accepted = problem_type(type(estimator))
+
+        def suits(scenario: type[Plugin]) -> bool:
+            return accepted in getattr(problem_type(scenario), "__mro__", ())
+
+        def scores(scenario: Plugin | type[Plugin]) -> bool:
+            return not set(scenario.estimands).isdisjoint(estimator.reports())
+
+        own = [scenario for scenario in self.own if suits(type(scenario))]
+        family = [s for s in self.registry.sound("scenario")[0] if issubclass(s, Scenario) and suits(s)]
+        known = {name for s in family for name in s.estimands} | {name for s in own for name in s.estimands}
+        family = list(filter(scores, family))
+        easy = [scenario for scenario in family if _easy_case(scenario) is not None]
+        return known, list(filter(scores, own)) or _built(easy or family)
+
+
+@contextmanager
+def gather(targets: Sequence[Target], helpers: Sequence[Target], settings: Mapping[str, Any]) -> Iterator[Subjects]:
+    """The scenarios among `helpers` are there to try estimators on, and are not checked themselves."""
+    targets, helpers = list(map(_file_or_itself, targets)), list(map(_file_or_itself, helpers))
+    files = [target for target in (*targets, *helpers) if isinstance(target, Path)]
+    with importing_from(files):
+        given = {file: _held_by(import_file(file, files)) for file in files}
+        brought = [plugin for plugins in given.values() for plugin in plugins]
+        brought += [target for target in (*targets, *helpers) if not isinstance(target, str | Path)]
+        registry, faults = _register(brought)
+
+        asked = _distinct(plugin for target in targets for plugin in _meant(target, given, registry))
+        misdeclared = {kind: faults[kind] for kind in map(_class_of, asked) if kind in faults}
+        classes = [plugin for plugin in asked if isinstance(plugin, type)]
+        parameters = {key for plugin in classes for key in _keys(plugin)}
+        if strangers := [key for key in settings if key not in parameters]:
+            raise InputError(unknown("parameter", strangers[0], parameters))
+
+        offered = _distinct([*brought, *(p for name in helpers if isinstance(name, str) for p in registry.named(name))])
+        own = [
+            plugin for plugin in offered if kind_of(_class_of(plugin)) == "scenario" and _class_of(plugin) not in faults
+        ]
+        checked = [_build(plugin, settings) for plugin in asked if _class_of(plugin) not in faults]
+        yield Subjects(checked, misdeclared, _built(own, settings), registry)
+
+
+def _register(plugins: list[Any]) -> tuple[Registry, dict[type[Plugin], str]]:
+    """A registry with those that a sweep would accept, and what is wrong with the others."""
+    registry, faults = Registry(), {}
+    classes = _distinct(map(_class_of, plugins))
+    for plugin in classes:
+        if fault := declaration_fault(plugin):
+            faults[plugin] = fault
+        else:
+            registry.add(plugin)
+    for plugin in classes:
+        try:
+            if plugin not in faults:
+                registry.find(str(kind_of(plugin)), plugin.name)
+        except InputError as error:
+            faults[plugin] = str(error)
+    return registry, faults
+
+
+def _file_or_itself(target: Any) -> Target:
+    if isinstance(target, Path) or (isinstance(target, str) and (target.endswith(".py") or os.sep in target)):
+        return Path(os.path.expanduser(target)).resolve()
+    if isinstance(target, str) or issubclass(_class_of(target), Plugin):
+        return target
+    raise InputError(f"check takes a Python file, a plugin's name, or a plugin, not {target!r}")
+
+
+def _class_of(plugin: Any) -> Any:
+    return plugin if inspect.isclass(plugin) else type(plugin)
+
+
+def _distinct(plugins: Iterable[Any]) -> list[Any]:
+    return list({id(plugin): plugin for plugin in plugins}.values())
+
+
+def _held_by(module: ModuleType) -> list[Any]:
+    """Its plugins, and the classes that are neither a plugin nor the base of one, most likely by oversight."""
+    defined = [
+        value
+        for value in vars(module).values()
+        if inspect.isclass(value) and issubclass(value, Plugin) and value.__module__ == module.__name__
+    ]
+    nameless = [plugin for plugin in defined if not hasattr(plugin, "name") and not plugin.__subclasses__()]
+    return _distinct([*plugins_in(module), *nameless])
+
+
+def _meant(target: Target, given: Mapping[Path, list[Any]], registry: Registry) -> list[Any]:
+    """A file stands for the plugins that it defines or, if there are none, those that it imports."""
+    if isinstance(target, str):
+        return registry.named(target)
+    if not isinstance(target, Path):
+        return [target]
+    if not given[target]:
+        raise InputError(f"{target} holds no plugin: no class in it derives from Scenario or Estimator")
+    return [plugin for plugin in given[target] if plugin.__module__ == target.stem] or given[target]
+
+
+def _keys(plugin: Any) -> list[str]:
+    return [field.alias or name for name, field in plugin.model_fields.items()]
+
+
+def _easy_case(plugin: type[Plugin]) -> Mapping[str, Any] | None:
+    return vars(plugin).get("easy_case")
+
+
+def _build(plugin: type[Kind] | Kind, settings: Mapping[str, Any]) -> Kind:
+    if not isinstance(plugin, type):
+        return plugin
+    values = {**(_easy_case(plugin) or {}), **{key: value for key, value in settings.items() if key in _keys(plugin)}}
+
+    def fault(_: tuple, message: str) -> InputError:
+        hint = "; give it a default, or pass --set KEY=VALUE" if message.endswith("is missing") else ""
+        return InputError(f"{plugin.name}: {message}{hint}")
+
+    return validate(plugin, values, "parameter", fault)
+
+
+def _built(scenarios: Sequence[Any], settings: Mapping[str, Any] | None = None) -> list[Scenario]:
+    """Less those that need parameters."""
+    built = []
+    for scenario in scenarios:
+        with suppress(InputError):
+            built.append(_build(scenario, settings or {}))
+    return built

@@ -1,0 +1,153 @@
+"""Calling plugins for a check, with the data and seeds that a sweep would give them."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, field
+from functools import cached_property
+from statistics import NormalDist
+from typing import Any, NamedTuple
+
+import cloudpickle  # type: ignore[import-untyped]
+import numpy as np
+
+from causalarena.execution.answers import BadAnswer, Truth, diagnostics_of, estimates_of, score, truth_of
+from causalarena.execution.copying import own_copy
+from causalarena.plugin import Context, Estimator, NotApplicable, Scenario
+from causalarena.plugin.digest import Digest
+from causalarena.rows import Scores
+from causalarena.sweep.blocks import STACK
+from causalarena.sweep.identity import label_of, parameters_of, stream_of
+
+LEVEL = 0.95
+TRIED = 4
+"""Replicates for the checks that need no statistics."""
+KEPT_BYTES = 200_000_000
+
+
+class Drawn(NamedTuple):
+    data: Any
+    truth: Truth
+
+
+class Answer(NamedTuple):
+    value: np.ndarray
+    scores: Scores
+
+
+Answers = dict[str, Answer]
+"""By estimand."""
+
+
+@dataclass
+class Simulation:
+    """A scenario's replicates. They are kept for the next estimator, as far as memory allows."""
+
+    scenario: Scenario
+    seed: int
+    _kept: dict[int, Drawn] = field(default_factory=dict)
+
+    @cached_property
+    def stream(self) -> int:
+        return stream_of(self.seed, self.scenario, "scenario")
+
+    @property
+    def label(self) -> str:
+        return label_of(self.scenario.name, parameters_of(self.scenario), self.scenario.model_fields_set)
+
+    def context(self, replicate: int) -> Context:
+        return Context(self.seed, replicate, LEVEL, stream=self.stream)
+
+    def afresh(self, replicate: int) -> Drawn:
+        sample = self.scenario.simulate(self.context(replicate))
+        truth = truth_of(sample, self.scenario.estimands)
+        diagnostics_of(sample.diagnostics)
+        return Drawn(own_copy(sample.data), truth)
+
+    def __getitem__(self, replicate: int) -> Drawn:
+        if replicate in self._kept:
+            return self._kept[replicate]
+        drawn = self.afresh(replicate)
+        if replicate < TRIED or replicate < self._room:
+            self._kept[replicate] = drawn
+        return drawn
+
+    @cached_property
+    def _room(self) -> int:
+        return KEPT_BYTES // len(cloudpickle.dumps(self[0]))
+
+    def hashes(self, drawn: Drawn) -> tuple[bytes, bytes]:
+        return Digest().of(drawn.data), Digest().of(dict(drawn.truth))
+
+
+@dataclass
+class Trial:
+    """An estimator on one scenario."""
+
+    estimator: Estimator
+    simulation: Simulation
+
+    @cached_property
+    def estimands(self) -> list[str]:
+        return [name for name in self.estimator.reports() if name in self.simulation.scenario.estimands]
+
+    @cached_property
+    def _stream(self) -> int:
+        return self.simulation.stream ^ stream_of(self.simulation.seed, self.estimator, "estimator")
+
+    def context(self, replicate: int, level: float = LEVEL) -> Context:
+        return Context(self.simulation.seed, replicate, level, stream=self._stream)
+
+    def fit(self, replicate: int, level: float = LEVEL) -> Answers:
+        data, truth = self.simulation[replicate]
+        return self.read(self.estimator.estimate(own_copy(data), self.context(replicate, level)), truth, level)
+
+    def fit_together(self, replicates: Sequence[int]) -> list[Answers]:
+        draws = [self.simulation[replicate] for replicate in replicates]
+        contexts = [self.context(replicate) for replicate in replicates]
+        answers = list(self.estimator.estimate_many([own_copy(drawn.data) for drawn in draws], contexts))
+        if len(answers) != len(draws):
+            raise BadAnswer(f"estimate_many returned {len(answers)} answers for {len(draws)} data sets")
+        return [self.read(answer, drawn.truth) for answer, drawn in zip(answers, draws, strict=True)]
+
+    def read(self, answer: Any, truth: Truth, level: float = LEVEL) -> Answers:
+        estimates, quantile = estimates_of(answer, self.estimator.estimands), NormalDist().inv_cdf((1 + level) / 2)
+        answers = {}
+        for name in self.estimands:
+            if name in truth:
+                if name not in estimates:
+                    raise BadAnswer(f"there is no estimate of {name!r}, which the estimator declares")
+                diagnostics_of(estimates[name].diagnostics)
+                scores = score(estimates[name], truth[name], quantile)
+                answers[name] = Answer(np.array(estimates[name].value, dtype=float), scores)
+        if not answers:
+            raise NotApplicable(f"it has no truth for {' or '.join(self.estimands)}")
+        return answers
+
+    @cached_property
+    def first_fits(self) -> dict[int, Answers]:
+        """Those of the first few replicates to which the estimator applies. Raises NotApplicable if there are none."""
+        fits = {}
+        for replicate in range(STACK):
+            try:
+                fits[replicate] = self.fit(replicate)
+            except NotApplicable:
+                if replicate == STACK - 1 and not fits:
+                    raise
+            if len(fits) == TRIED:
+                break
+        return fits
+
+
+def disagreement(first: Answers, second: Answers, tolerance: float) -> str | None:
+    """The first number that differs by more than `tolerance` times the size of the answer."""
+    for estimand, one in first.items():
+        other = second[estimand]
+        pairs = {"estimate": (one.value, other.value)}
+        pairs |= {name: (getattr(one.scores, name), getattr(other.scores, name)) for name in ("se", "lower", "upper")}
+        size = max(np.abs(one.value).max(), one.scores.mae or 0)
+        for name, pair in pairs.items():
+            a, b = (np.array(numbers, dtype=float).ravel() for numbers in pair)  # None becomes NaN
+            if a.shape != b.shape:
+                return f"{a.size} values of {estimand} against {b.size}"
+            if (apart := ~np.isclose(a, b, rtol=tolerance, atol=tolerance * size, equal_nan=True)).any():
+                return f"the {name} of {estimand} is {a[apart][0]:.10g} against {b[apart][0]:.10g}"
+    return None
