@@ -36,14 +36,23 @@ def test_visits_are_shared_unless_a_row_spans_another_s_start():
         ({"covariates": {"x": [np.nan, 2, 3, 4]}}, "person b, x is missing"),
         ({"covariates": {"x": list("wxyz")}}, "x must hold numbers"),
         ({"event": [0, 1]}, "event has shape"),
-        ({"stop": [11, 1.6, 1.2, 2]}, "person a, intervals overlap or leave a gap"),
-        ({"stop": [10, 1.6, 1.1, 2]}, "person b, an interval does not stop after it starts"),
-        ({"event": [0, 0, 1, 0]}, "person a, a row follows the event"),
-        ({"planned_end": [12, 2.1, 2.1, 1.9]}, "person c, an interval stops after planned_end"),
+        ({"stop": [11, 1.6, 1.2, 2]}, "person a, intervals overlap: start is before another row's stop"),
+        ({"stop": [11, 1.6, 1.0, 2]}, "person a, intervals leave a gap"),
+        ({"stop": [10, 1.6, 1.1, 2]}, "person b, stop is not after start"),
+        ({"event": [0, 0, 1, 0]}, "person a, this row follows one in which event is 1"),
+        ({"planned_end": [12, 2.1, 2.1, 1.9]}, "person c, stop is after planned_end"),
         ({"planned_end": [12, 2.1, 3, 2]}, "person a, planned_end changes"),
-        ({"dropout": [0, 0, 0, 0]}, "person b, follow-up stops before planned_end"),
+        ({"dropout": [0, 0, 0, 0]}, "person b, the last stop is before planned_end"),
     ],
 )
 def test_a_faulty_table_is_refused_by_name(change, message):
     with pytest.raises(ValueError, match=message):
         Visits(**TABLE | change)
+
+
+def test_a_person_drawn_twice_becomes_two_people():
+    drawn = Visits(**TABLE).of_people(np.array([0, 2, 0]))
+    assert list(drawn.person) == [0, 0, 1, 2, 2]
+    assert list(drawn.row) == [0, 1, 3, 0, 1]
+    assert list(drawn.covariates["x"]) == [3, 2, 4, 3, 2]
+    assert list(drawn.previous_treatment) == [False, True, False, False, True]

@@ -1,5 +1,6 @@
 """People followed over visits, with a treatment that may change at each, until an event or the end."""
 
+import re
 from collections.abc import Mapping
 from dataclasses import dataclass
 from functools import cached_property
@@ -9,6 +10,26 @@ from numpy.typing import ArrayLike
 
 TOLERANCE = 1e-9
 """Times that differ by less than this share of the longest follow-up are equal, whatever their unit."""
+
+
+class FaultyRow(ValueError):
+    """`row` is its place in the input, and `fault` what is wrong with it, with `{argument}` for each column."""
+
+    def __init__(self, person: object, row: int, fault: str, covariate: str = "") -> None:
+        super().__init__(person, row, fault, covariate)
+        self.person, self.row, self.fault, self.covariate = person, row, fault, covariate
+
+    def worded(self, columns: Mapping[str, str]) -> str:
+        """The fault, with the caller's own names for the columns."""
+        names = {"covariate": self.covariate, **columns}
+        return re.sub(r"{(\w+)}", lambda argument: names.get(argument[1], argument[1]), self.fault)
+
+    def __str__(self) -> str:
+        return f"for person {self.person}, {self.worded({})}"
+
+
+class PlannedEndMissing(ValueError):
+    """`causalarena estimate` answers this by asking the user for it."""
 
 
 @dataclass(frozen=True, init=False, eq=False)
@@ -49,7 +70,7 @@ class Visits:
         held = vars(self)
         held.update(row=row, person=np.asarray(person)[row])
         held.update(treatment=self._flags("treatment", treatment), event=self._flags("event", event))
-        held["covariates"] = {name: self._numbers(name, values) for name, values in (covariates or {}).items()}
+        held["covariates"] = {name: self._numbers("covariate", x, name) for name, x in (covariates or {}).items()}
 
         times = [self._numbers("start", start), self._numbers("stop", stop)]
         if planned_end is not None:
@@ -81,6 +102,12 @@ class Visits:
     def previous_treatment(self) -> np.ndarray:
         return np.append(False, self.treatment[:-1]) & ~self.is_first
 
+    @property
+    def is_decision(self) -> np.ndarray:
+        """Where treatment is decided: everywhere, unless it never stops once started."""
+        previous = self.previous_treatment
+        return np.ones(len(self), dtype=bool) if (previous & ~self.treatment).any() else ~previous
+
     @cached_property
     def schedule(self) -> np.ndarray | None:
         """The times of the visits if everyone shares them: no row then has another's start inside it."""
@@ -88,34 +115,61 @@ class Visits:
         following = np.append(starts[1:], np.inf)[np.searchsorted(starts, self.start)]
         return starts if (self.stop <= following).all() else None
 
-    def _numbers(self, name: str, values: ArrayLike) -> np.ndarray:
+    def require_planned_end(self) -> np.ndarray:
+        if self.planned_end is None:
+            raise PlannedEndMissing("G-estimation needs planned_end, the end of follow-up as fixed at entry")
+        return self.planned_end
+
+    def of_people(self, people: np.ndarray) -> "Visits":
+        """The people at these places in the sorted order, numbered anew; one who is listed twice becomes two.
+
+        In the result, `row` gives each row's place in this table.
+        """
+        firsts = np.flatnonzero(self.is_first)
+        counts = np.diff(firsts, append=len(self))[people]
+        rows = np.repeat(firsts[people] - (counts.cumsum() - counts), counts) + np.arange(counts.sum())
+        chosen = object.__new__(type(self))
+        vars(chosen).update(
+            {name: getattr(self, name)[rows] for name in ("start", "stop", "treatment", "event", "dropout")},
+            row=rows,
+            person=np.repeat(np.arange(len(people)), counts),
+            covariates={name: values[rows] for name, values in self.covariates.items()},
+            planned_end=None if self.planned_end is None else self.planned_end[rows],
+        )
+        return chosen
+
+    def _numbers(self, argument: str, values: ArrayLike, covariate: str = "") -> np.ndarray:
         try:
             numbers = np.asarray(values, dtype=float)
         except (TypeError, ValueError):
-            raise ValueError(f"{name} must hold numbers") from None
+            raise ValueError(f"{covariate or argument} must hold numbers") from None
         if numbers.shape != self.row.shape:
-            raise ValueError(f"{name} has shape {numbers.shape}, and there are {len(self)} rows")
-        self._refuse(~np.isfinite(numbers[self.row]), f"{name} is missing or infinite")
-        return numbers[self.row]
+            raise ValueError(f"{covariate or argument} has shape {numbers.shape}, and there are {len(self)} rows")
+        numbers = numbers[self.row]
+        self._refuse(~np.isfinite(numbers), f"{{{argument}}} is missing or infinite", covariate)
+        return numbers
 
-    def _flags(self, name: str, values: ArrayLike) -> np.ndarray:
-        numbers = self._numbers(name, values)
-        self._refuse((numbers != 0) & (numbers != 1), f"{name} is neither 0 nor 1")
+    def _flags(self, argument: str, values: ArrayLike) -> np.ndarray:
+        numbers = self._numbers(argument, values)
+        self._refuse((numbers != 0) & (numbers != 1), f"{{{argument}}} is neither 0 nor 1")
         return numbers == 1
 
     def _check_histories(self, early: np.ndarray) -> None:
-        self._refuse(self.stop <= self.start, "an interval does not stop after it starts")
-        self._refuse(~self.is_last & (self.stop != np.roll(self.start, -1)), "intervals overlap or leave a gap")
-        self._refuse(~self.is_last & (self.event | self.dropout), "a row follows the event or the dropout")
-        self._refuse(self.event & self.dropout, "a row ends in both the event and dropout")
+        later, last_stop = ~self.is_first, np.roll(self.stop, 1)
+        self._refuse(self.stop <= self.start, "{stop} is not after {start}")
+        self._refuse(later & (self.start < last_stop), "intervals overlap: {start} is before another row's {stop}")
+        self._refuse(later & np.roll(self.event, 1), "this row follows one in which {event} is 1")
+        self._refuse(later & np.roll(self.dropout, 1), "this row follows one in which {dropout} is 1")
+        self._refuse(later & (self.start > last_stop), "intervals leave a gap: {start} is after the last row's {stop}")
+        self._refuse(self.event & self.dropout, "{event} and {dropout} are both 1")
         if self.planned_end is not None:
-            self._refuse(self.planned_end != self.planned_end[self.first_row], "planned_end changes between rows")
-            self._refuse(self.stop > self.planned_end, "an interval stops after planned_end")
-            self._refuse(early & ~self.dropout, "follow-up stops before planned_end, with no event or dropout")
+            self._refuse(self.planned_end != self.planned_end[self.first_row], "{planned_end} changes between rows")
+            self._refuse(self.stop > self.planned_end, "{stop} is after {planned_end}")
+            self._refuse(early & ~self.dropout, "the last {stop} is before {planned_end}, with no {event} or {dropout}")
 
-    def _refuse(self, rows: np.ndarray, fault: str) -> None:
+    def _refuse(self, rows: np.ndarray, fault: str, covariate: str = "") -> None:
         if rows.any():
-            raise ValueError(f"for person {self.person[rows.argmax()]}, {fault}")
+            raise FaultyRow(self.person[rows.argmax()], int(self.row[rows.argmax()]), fault, covariate)
 
 
 def _snapped(times: np.ndarray) -> np.ndarray:
