@@ -2,13 +2,16 @@ from dataclasses import dataclass
 from typing import Annotated, Literal
 
 import numpy as np
-from pydantic import Field
+from pydantic import BeforeValidator, Field
 
 from causalarena import Context, Sample, Scenario
 from causalarena.problems import Visits
+from causalarena_scenarios.survival.lives import ORACLE_PEOPLE, Lives, expit
 
 VISITS, INTERVAL = 3, 2.0
 WEIBULL_SCALE = 5.0
+NULL_AS_TEXT = BeforeValidator(lambda blip: "null" if blip is None else blip)
+"""YAML reads an unquoted null as no value."""
 
 
 @dataclass(frozen=True)
@@ -34,12 +37,13 @@ class Snaftm(Scenario[Visits]):
 
     While exposed, untreated lifetime is used up at the rate exp(psi), so psi < 0 lengthens life. `blip` sets
     what psi depends on: I nothing, II the covariate L, III also gender and history, IV those non-linearly.
+    Beside the paper's four there are `null`, a `step` in L and a `sine` of L.
     """
 
     name = "snaftm"
     estimands = ("psi", "average_psi", "log_hazard_ratio")
 
-    blip: Literal["I", "II", "III", "IV"] = "I"
+    blip: Annotated[Literal["I", "II", "III", "IV", "null", "step", "sine"], NULL_AS_TEXT] = "I"
     effect: Literal["beneficial", "harmful"] = "beneficial"
     exposure: Literal["logistic", "nonlogistic"] = "logistic"
     confounding: Literal["paper", "strong"] = "paper"
@@ -48,7 +52,13 @@ class Snaftm(Scenario[Visits]):
     n: Annotated[int, Field(ge=10, le=10_000_000)] = 3000
 
     def simulate(self, context: Context) -> Sample[Visits]:
-        rng, world, n = context.rng, CONFOUNDING[self.confounding], self.n
+        return self._lives(context.rng, self.n).sample()
+
+    def oracle(self, context: Context) -> dict[str, float]:
+        return self._lives(context.rng, ORACLE_PEOPLE).by_experiment()
+
+    def _lives(self, rng: np.random.Generator, n: int) -> Lives:
+        world = CONFOUNDING[self.confounding]
         gender = rng.random(n) < 0.5
         lifetime = WEIBULL_SCALE * rng.weibull(world.weibull_shape, n)
         frail = lifetime < world.frail_below
@@ -61,35 +71,17 @@ class Snaftm(Scenario[Visits]):
             exposed[k] = rng.random(n) < self._propensity(rng, covariate[k], exposed[k - 1] if k else 0.0)
             psi[k] = self._blip(covariate[k], gender, (covariate * exposed)[:k])
 
-        rate = np.exp(psi * exposed)
-        # How long each person would live from each visit on, at that interval's rate.
-        time_left = (lifetime - INTERVAL * (rate.cumsum(axis=0) - rate)) / rate
-        leaves = self.dropout & (rng.random((VISITS, n)) < _expit(-2.5 + 0.6 * covariate + 0.7 * exposed))
-        person, visit = np.nonzero(((time_left > 0) & (leaves.cumsum(axis=0) == leaves)).T)
-        left = time_left[visit, person]
-        data = Visits(
-            person,
-            start=INTERVAL * visit,
-            # Visits takes times that differ by 1e-9 of the follow-up for equal, and refuses an empty interval.
-            stop=INTERVAL * visit + left.clip(1e-7, INTERVAL),
-            treatment=exposed[visit, person],
-            event=left <= INTERVAL,
-            covariates={"L": covariate[visit, person], "gender": gender[person]},
-            planned_end=VISITS * INTERVAL,
-        )
-
-        truth = {"psi": psi[visit, person], "average_psi": psi[visit, person].mean()}
-        if self.blip == "I":  # always against never exposed; with any other blip it changes over time
-            truth["log_hazard_ratio"] = world.weibull_shape * psi[0, 0]
-        rates = {"censoring_rate": 1 - data.event.sum() / n, "dropout_rate": data.dropout.sum() / n}
-        return Sample(data, truth, rates)
+        leaves = self.dropout & (rng.random((VISITS, n)) < expit(-2.5 + 0.6 * covariate + 0.7 * exposed))
+        shape = world.weibull_shape if self.blip in ("I", "null") else None
+        times = INTERVAL * np.arange(VISITS + 1)
+        return Lives(times, lifetime, exposed, psi, leaves, {"L": covariate, "gender": gender}, shape)
 
     def _propensity(self, rng: np.random.Generator, covariate: np.ndarray, previous: np.ndarray | float) -> np.ndarray:
         intercept, slope, persistence = CONFOUNDING[self.confounding].exposure
         base = intercept + persistence * previous
         if self.exposure == "logistic":
-            return _expit(base + slope * covariate + rng.normal(0, 0.01, self.n))
-        return 0.1 + 0.8 * _expit(base - 0.5 + slope * np.abs(covariate) + np.sin(2 * covariate))
+            return expit(base + slope * covariate + rng.normal(0, 0.01, len(covariate)))
+        return 0.1 + 0.8 * expit(base - 0.5 + slope * np.abs(covariate) + np.sin(2 * covariate))
 
     def _blip(self, covariate: np.ndarray, gender: np.ndarray, past: np.ndarray) -> np.ndarray | float:
         """`past` is L times exposure at each earlier visit."""
@@ -104,8 +96,10 @@ class Snaftm(Scenario[Visits]):
                 return sign * 0.3 * covariate
             case "III":
                 return sign * index
-        return sign * np.log(3 * _expit(((1.5 if calibrated else 1) * index) ** 2))
-
-
-def _expit(x: np.ndarray) -> np.ndarray:
-    return 1 / (1 + np.exp(-x))
+            case "null":
+                return 0
+            case "step":
+                return sign * (0.2 + 0.5 * (covariate > 1))
+            case "sine":
+                return sign * (0.4 + 0.4 * np.sin(2 * covariate))
+        return sign * np.log(3 * expit(((1.5 if calibrated else 1) * index) ** 2))

@@ -1,0 +1,84 @@
+"""Lives under a structural nested failure time model: what a study sees of them, and what is true of them."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass
+
+import numpy as np
+
+from causalarena import Sample
+from causalarena.problems import Visits
+
+ORACLE_PEOPLE = 200_000
+
+
+@dataclass(frozen=True)
+class Lives:
+    """Arrays are visits by people, and go on as if nobody had the event or left."""
+
+    times: np.ndarray
+    """Of the visits, and then of the end of follow-up."""
+    lifetime: np.ndarray
+    """Each person's, if never treated."""
+    treated: np.ndarray
+    psi: np.ndarray
+    leaves: np.ndarray
+    """Whether the person is lost at the end of the interval."""
+    covariates: Mapping[str, np.ndarray]
+    weibull_shape: float | None
+    """Of `lifetime`, if psi is constant. With any other blip the hazard ratio changes over time."""
+
+    def sample(self) -> Sample[Visits]:
+        time_left, people = self._time_left(self.treated), len(self.lifetime)
+        person, visit = np.nonzero(self._seen(time_left).T)
+        left, length = time_left[visit, person], np.diff(self.times)[visit]
+        data = Visits(
+            person,
+            start=self.times[visit],
+            # Visits takes times that differ by 1e-9 of the follow-up for equal, and refuses an empty interval.
+            stop=self.times[visit] + left.clip(5e-8 * length, length),
+            treatment=self.treated[visit, person],
+            event=left <= length,
+            covariates={name: np.broadcast_to(x, self.psi.shape)[visit, person] for name, x in self.covariates.items()},
+            planned_end=self.times[-1],
+        )
+        psi = self.psi[visit, person]
+        truth = {"psi": psi, "average_psi": psi.mean()}
+        if self.weibull_shape is not None:  # always against never treated
+            truth["log_hazard_ratio"] = self.weibull_shape * psi[0]
+        rates = {"censoring_rate": 1 - data.event.sum() / people, "dropout_rate": data.dropout.sum() / people}
+        return Sample(data, truth, rates)
+
+    def by_experiment(self) -> dict[str, float]:
+        """The estimands, from the times of the event when the same people are given other treatments."""
+        visit, effects = np.arange(len(self.psi))[:, None], []
+        for k, seen in enumerate(self._seen(self._time_left(self.treated))):
+            stopped = self.treated * (visit < k)
+            without, with_one_more = (self._event_time(plan)[seen] for plan in (stopped, stopped + (visit == k)))
+            time_treated = np.minimum(with_one_more, self.times[k + 1]) - self.times[k]
+            effects.append(np.log1p((without - with_one_more) / time_treated))
+        found = dict.fromkeys(("psi", "average_psi"), float(np.concatenate(effects).mean()))
+        if self.weibull_shape is not None:
+            never, always = (
+                -np.log((self._event_time(np.full_like(self.psi, a)) > self.times[-1]).mean()) for a in (0, 1)
+            )
+            found["log_hazard_ratio"] = float(np.log(always / never))
+        return found
+
+    def _time_left(self, treated: np.ndarray) -> np.ndarray:
+        """How long each person would live from each visit on, at that interval's rate."""
+        rate = np.exp(self.psi * treated)
+        used = np.diff(self.times)[:, None] * rate
+        return (self.lifetime - (used.cumsum(axis=0) - used)) / rate
+
+    def _seen(self, time_left: np.ndarray) -> np.ndarray:
+        return (time_left > 0) & (self.leaves.cumsum(axis=0) == self.leaves)
+
+    def _event_time(self, treated: np.ndarray) -> np.ndarray:
+        """Nobody is treated after the end of follow-up."""
+        lengths = np.diff(self.times)[:, None]
+        afterwards = self.lifetime - (lengths * np.exp(self.psi * treated)).sum(axis=0)
+        return self._time_left(treated).clip(0, lengths).sum(axis=0) + np.maximum(afterwards, 0)
+
+
+def expit(x: np.ndarray) -> np.ndarray:
+    return 1 / (1 + np.exp(-x))
