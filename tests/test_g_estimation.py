@@ -8,7 +8,7 @@ from scipy.special import expit
 from scipy.stats import chi2
 
 from causalarena import Context
-from causalarena.problems import Visits
+from causalarena.problems import PlannedEndMissing, Visits
 from causalarena_estimators.survival.artificial_censoring import ArtificialCensoring
 from causalarena_estimators.survival.gest import ConstantBlip, LinearBlip
 from causalarena_estimators.survival.inversion import invert_constant, invert_linear
@@ -185,7 +185,7 @@ def test_a_set_with_no_end_has_an_infinite_limit():
 
 def test_what_cannot_be_estimated_is_named():
     data = cohort(0, n=300)
-    with pytest.raises(CannotEstimate, match="needs planned_end"):
+    with pytest.raises(PlannedEndMissing, match="needs planned_end"):
         ConstantBlip().estimate(rebuilt(data, planned_end=None), Context())
     with pytest.raises(CannotEstimate, match=r"'L' is none of the covariates \['marker', 'sex'\]"):
         LinearBlip().estimate(data, Context())

@@ -10,6 +10,7 @@ from scipy.special import expit
 
 import causalarena
 from causalarena import Context
+from causalarena.problems import PlannedEndMissing
 from causalarena_estimators.survival.likelihood import CannotEstimate
 from causalarena_estimators.survival.networks import exposure
 from causalarena_estimators.survival.networks.estimators import GeBasis, GeMimic, GeScore
@@ -182,5 +183,5 @@ def test_covariates_in_any_unit_give_one_answer_and_faults_are_named():
     assert first.std() == pytest.approx(1)
     with pytest.raises(CannotEstimate, match="the input 'L' is none of"):
         GeScore(inputs=["L"]).estimate(data, Context())
-    with pytest.raises(CannotEstimate, match="needs planned_end"):
+    with pytest.raises(PlannedEndMissing, match="needs planned_end"):
         GeScore().estimate(rebuilt(data, planned_end=None), Context())

@@ -6,6 +6,9 @@ from scipy import stats
 
 import causalarena
 from causalarena import Context
+from causalarena_estimators.survival.gest import ConstantBlip
+from causalarena_estimators.survival.regression import Weibull
+from causalarena_scenarios.survival.cohort import Cohort
 from causalarena_scenarios.survival.snaftm import Snaftm
 
 
@@ -69,3 +72,27 @@ def test_g_methods_hold_under_strong_confounding_and_regression_does_not(tmp_pat
     assert gest.coverage.mean() == pytest.approx(0.953, abs=0.018)
     assert msm.coverage.mean() == pytest.approx(0.984, abs=0.012)  # known weights make it conservative
     assert list(weibull.bias) == pytest.approx([-0.418, -0.398, -0.129, -0.112], abs=0.02)
+
+
+@pytest.mark.parametrize(("blip", "best_constant"), [(None, 0), ("step", 0.223), ("sine", 0.252)])
+def test_the_other_blips_match_reference_values_and_yaml_may_leave_null_unquoted(blip, best_constant):
+    psi = Snaftm(blip=blip, n=50_000).simulate(Context()).truth["psi"]
+    assert np.abs(psi - np.median(psi)).mean() == pytest.approx(best_constant, abs=0.004)
+    assert psi.any() == (blip is not None)
+
+
+@pytest.mark.parametrize("scenario", [Snaftm(blip="III", dropout=True, n=2000), Cohort(blip="modified", n=2000)])
+def test_treating_the_same_people_otherwise_shows_the_stated_effects(scenario):
+    lives = scenario._lives(np.random.default_rng(0), 2000)
+    assert lives.by_experiment()["average_psi"] == pytest.approx(lives.sample().truth["average_psi"], abs=1e-9)
+
+
+def test_the_cohort_has_the_papers_shape_and_is_confounded():
+    sample = Cohort(n=30_000).simulate(Context())
+    data = sample.data
+    assert (len(data.schedule), len(data.covariates)) == (9, 12)
+    assert (data.event.sum() / 30_000, len(data) / 30_000) == pytest.approx((355 / 5111, 39_671 / 5111), rel=0.07)
+    complete = Cohort(n=30_000, dropout=False).simulate(Context())
+    assert 1 - complete.diagnostics["censoring_rate"] > 1.15 * data.event.sum() / 30_000
+    assert ConstantBlip().estimate(data, Context())[1].value == pytest.approx(0.5, abs=0.1)
+    assert Weibull(adjusted=False).estimate(data, Context())[1].value == pytest.approx(0.87, abs=0.1)

@@ -17,17 +17,11 @@ STRICTLY = 1 + 1e-9
 """An event at the very end of follow-up has H = C, and must not count by a rounding error."""
 
 
-def planned_end(data: Visits) -> np.ndarray:
-    if data.planned_end is None:
-        raise CannotEstimate("G-estimation needs planned_end, the end of follow-up as fixed at entry")
-    return data.planned_end
-
-
 class ArtificialCensoring:
     """For the `rows` of people with an event; nobody else's can count."""
 
     def __init__(self, data: Visits, modifier: np.ndarray) -> None:
-        end = planned_end(data)
+        end = data.require_planned_end()
         had_event = data.event[data.is_last][data.is_first.cumsum() - 1]
         self.rows = rows = np.flatnonzero(had_event)
         if not len(rows):

@@ -30,7 +30,7 @@ class Blip:
 def invert_constant(test: ScoreTest, level: float) -> Blip:
     """The whole line is searched, so the only edge is at infinity."""
     breaks, statistic = test.everywhere()
-    accepted, best = np.flatnonzero(statistic < _critical(level)), statistic.argmin()
+    accepted, best = np.flatnonzero(statistic < critical_value(level)), statistic.argmin()
     if not len(accepted):
         raise CannotEstimate(EMPTY)
     if best in (0, len(statistic) - 1):
@@ -46,8 +46,8 @@ def invert_linear(test: ScoreTest, level: float, events: int) -> Blip:
     for widening in WIDENINGS:
         reach, slope_reach = round(widening * INTERCEPT_RANGE / step), round(widening * SLOPE_RANGE / slope_step)
         intercepts = step * np.arange(-reach, reach + 1)
-        slopes, statistic = _profile(test, intercepts, slope_reach, slope_step, _critical(level))
-        accepted = statistic < _critical(level)
+        slopes, statistic = _profile(test, intercepts, slope_reach, slope_step, critical_value(level))
+        accepted = statistic < critical_value(level)
         at_slope_edge = accepted[[0, -1]].any()
         if accepted.any() and not at_slope_edge and not accepted[:, [0, -1]].any():
             break
@@ -82,6 +82,6 @@ def _profile(
     return step * places, np.array([lines[place] for place in places])
 
 
-def _critical(level: float) -> float:
+def critical_value(level: float) -> float:
     """Of chi-square with one degree of freedom."""
     return NormalDist().inv_cdf((1 + level) / 2) ** 2

@@ -1,8 +1,10 @@
 from typing import Literal
 
 from causalarena import Context, Estimate, Estimator
+from causalarena.exhibits import Exhibit
 from causalarena.problems import Visits
 from causalarena_estimators.survival.cox_model import cox_estimates
+from causalarena_estimators.survival.exhibits import overlap, weight_spread
 from causalarena_estimators.survival.weibull_model import weibull_estimates
 from causalarena_estimators.survival.weights import stabilised_weights, weight_diagnostics
 
@@ -26,3 +28,6 @@ class MarginalStructuralModel(Estimator[Visits]):
         weights = stabilised_weights(data)
         fit = cox_estimates if self.model == "cox" else weibull_estimates
         return fit(data, data.treatment[None].astype(float), weights, weight_diagnostics(weights))
+
+    def explain(self, data: Visits, context: Context) -> list[Exhibit]:
+        return [overlap(data), weight_spread(data, stabilised_weights(data))]

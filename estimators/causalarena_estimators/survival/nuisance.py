@@ -22,12 +22,6 @@ class Logistic:
     """Scaled so that the information matrix is the identity."""
 
 
-def decision_rows(data: Visits) -> np.ndarray:
-    """Where treatment is decided: everywhere, unless it never stops once started."""
-    previous = data.previous_treatment
-    return np.ones(len(data), dtype=bool) if (previous & ~data.treatment).any() else ~previous
-
-
 def exposure_model(data: Visits, *, adjusted: bool = True) -> Logistic:
     """The probability of treatment at each row where it is decided."""
     terms = [data.previous_treatment]
@@ -36,7 +30,7 @@ def exposure_model(data: Visits, *, adjusted: bool = True) -> Logistic:
         # Whether an event is seen depends on the planned end, and treatment may vary with the date of entry.
         if data.planned_end is not None and np.ptp(data.planned_end) > 0:
             terms += spline(data.planned_end)
-    return _fit(data, decision_rows(data), data.treatment, terms, "treatment")
+    return _fit(data, data.is_decision, data.treatment, terms, "treatment")
 
 
 def dropout_model(data: Visits, *, adjusted: bool = True) -> Logistic | None:

@@ -1,5 +1,7 @@
 """Unweighted regressions. Both adjusting and not adjusting are biased if treatment affects a later confounder."""
 
+from typing import ClassVar
+
 import numpy as np
 
 from causalarena import Context, Estimate, Estimator
@@ -10,6 +12,11 @@ from causalarena_estimators.survival.weibull_model import weibull_estimates
 
 
 class Regression(Estimator[Visits]):
+    biased_on: ClassVar = {
+        "snaftm": "with strong confounding, L is both a cause and a result of exposure",
+        "cohort": "smoking changes the covariates that drive it",
+    }
+
     time_dependent: bool = True
     """Otherwise the first row's treatment and covariates stand for all of a person's rows."""
     adjusted: bool = True

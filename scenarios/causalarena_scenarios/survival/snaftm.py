@@ -1,5 +1,5 @@
 from dataclasses import dataclass
-from typing import Annotated, Literal
+from typing import Annotated, ClassVar, Literal
 
 import numpy as np
 from pydantic import BeforeValidator, Field
@@ -42,6 +42,7 @@ class Snaftm(Scenario[Visits]):
 
     name = "snaftm"
     estimands = ("psi", "average_psi", "log_hazard_ratio")
+    easy_case: ClassVar = {"n": 1000}
 
     blip: Annotated[Literal["I", "II", "III", "IV", "null", "step", "sine"], NULL_AS_TEXT] = "I"
     effect: Literal["beneficial", "harmful"] = "beneficial"

@@ -5,7 +5,9 @@ from typing import Annotated, ClassVar, Literal
 from pydantic import Field
 
 from causalarena import Context, Estimate, Estimator
+from causalarena.exhibits import Exhibit
 from causalarena.problems import Visits
+from causalarena_estimators.survival.exhibits import overlap
 
 Starts = Annotated[int, Field(ge=1, le=1000)]
 Epochs = Annotated[int, Field(ge=1)]
@@ -44,6 +46,12 @@ class BlipNetwork(Estimator[Visits]):
             [Estimate("psi", psi, diagnostics=diagnostics), Estimate("average_psi", psi.mean())]
             for psi, diagnostics in fit_blips(datasets, contexts, settings)
         ]
+
+    def explain(self, data: Visits, context: Context) -> list[Exhibit]:
+        from causalarena_estimators.survival.networks.exposure import exposures
+        from causalarena_estimators.survival.networks.panel import Panel
+
+        return [overlap(data, exposures([data], [context])[0].probability[Panel(data).cells])]
 
 
 class GeScore(BlipNetwork):

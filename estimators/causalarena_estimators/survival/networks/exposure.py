@@ -15,7 +15,6 @@ from causalarena_estimators.survival.networks.panel import Panel, split
 from causalarena_estimators.survival.networks.recurrent import Weights, initial_weights, outputs
 from causalarena_estimators.survival.networks.stacks import alike, plan
 from causalarena_estimators.survival.networks.training import Trainer
-from causalarena_estimators.survival.nuisance import decision_rows
 
 HIDDEN, USUAL_EPOCHS, MAX_EPOCHS = 20, 200, 500
 PATIENCE, MIN_GAIN = 20, 1e-5
@@ -85,7 +84,7 @@ def cross_entropy(weights: Weights, people: Tensor) -> Tensor:
 
 
 def _table(panel: Panel) -> np.ndarray:
-    decided = decision_rows(panel.data)
+    decided = panel.data.is_decision
     if len(set(panel.data.treatment[decided])) < 2:
         raise CannotEstimate("treatment is the same in every row where it could differ")
     return panel.wide([decided, panel.data.treatment, *panel.inputs(), *panel.design_inputs()])

@@ -6,7 +6,6 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from causalarena.problems import Visits
-from causalarena_estimators.survival.artificial_censoring import planned_end
 from causalarena_estimators.survival.histories import Histories
 from causalarena_estimators.survival.likelihood import CannotEstimate
 from causalarena_estimators.survival.nuisance import dropout_model
@@ -56,13 +55,13 @@ class Panel:
 
     def design_inputs(self) -> list[np.ndarray]:
         """The times that treatment may depend on, where a person's count of visits does not tell them."""
-        end = planned_end(self.data)
+        end = self.data.require_planned_end()
         return (
             [] if self.data.schedule is not None and not np.ptp(end) else [self.data.start / end.max(), end / end.max()]
         )
 
     def fields(self) -> list[np.ndarray]:
-        data, histories, end = self.data, self._histories, planned_end(self.data)
+        data, histories, end = self.data, self._histories, self.data.require_planned_end()
         if not data.event.any():
             raise CannotEstimate("there are no events")
         length = (data.stop - data.start) / end.max()
