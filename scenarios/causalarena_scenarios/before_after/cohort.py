@@ -1,20 +1,22 @@
 """The people on whom the effect is estimated, before anyone's outcome is hidden."""
 
-from dataclasses import dataclass
+import math
+from dataclasses import dataclass, replace
 
 import numpy as np
 
 from causalarena import Context
 from causalarena.problems import Group
-from causalarena_scenarios.before_after.process import END, OUTCOME_SD, POST, Process, Treatment, mean_outcome
+from causalarena_scenarios.before_after.process import END, POST, Process, Treatment
 from causalarena_scenarios.before_after.surrogate import train_surrogate
+from causalarena_scenarios.before_after.truth import conditional_effect
 
 
 @dataclass(frozen=True)
 class Paths:
     treated: np.ndarray
-    pre: np.ndarray
-    post: np.ndarray
+    x_pre: np.ndarray
+    x_post: np.ndarray
     outcome: np.ndarray
     effect: np.ndarray
     """Zero for the untreated."""
@@ -24,24 +26,41 @@ class Paths:
 class Cohort:
     treated: Group
     untreated: Group
-    sample_att: float
+    effects: np.ndarray
+    """Each treated person's own."""
+    catt: np.ndarray
+    """The mean effect on people measured as each treated person was."""
     diagnostics: dict[str, float]
 
 
 def draw_paths(rng: np.random.Generator, process: Process, treatment: Treatment, n: int) -> Paths:
     pre, propensity = process.start(rng, n)
-    treated = rng.random(n) < propensity
+    treated = treatment.assign(rng, propensity)
+    state_offset, error_offset = (np.outer(offset, treated).T for offset in treatment.offsets(process))
+    pre += state_offset
     post = process.advance(pre, POST)
-    untreated_outcome = mean_outcome(process.advance(post, END - POST))
-    post[treated, 0] = treatment.apply(post[treated, 0])
-    outcome = mean_outcome(process.advance(post, END - POST))
-    return Paths(treated, pre, post, outcome + OUTCOME_SD * rng.standard_normal(n), outcome - untreated_outcome)
+    untreated_outcome = process.mean_outcome(process.advance(post, END - POST))
+    post[:, 0] = np.where(treated, treatment.apply(post[:, 0]), post[:, 0])
+    expected = process.mean_outcome(process.advance(post, END - POST))
+    outcome = expected + process.noise(rng, (n,))
+    x_pre, x_post = process.measure(rng, pre) + error_offset, process.measure(rng, post)
+    return Paths(treated, x_pre, x_post, outcome, expected - untreated_outcome)
 
 
 def draw_cohort(context: Context, process: Process, treatment: Treatment, n: int, training: tuple) -> Cohort:
     surrogate = context.shared(train_surrogate, process, *training)
     paths = draw_paths(context.rng, process, treatment, n)
-    x_pre, x_post = process.measure(context.rng, paths.pre), process.measure(context.rng, paths.post)
-    people = Group(x_pre, x_post, surrogate.predict(x_pre, END), surrogate.predict(x_post, END - POST), paths.outcome)
-    sample_att = paths.effect[paths.treated].mean()
-    return Cohort(people[paths.treated], people[~paths.treated], sample_att, surrogate.diagnostics)
+    predictions = surrogate.predict(paths.x_pre, END), surrogate.predict(paths.x_post, END - POST)
+    people = Group(paths.x_pre, paths.x_post, *predictions, paths.outcome)
+    treated, untreated = people.where(paths.treated), people.where(~paths.treated)
+    catt = conditional_effect(process, treatment)(treated.x_pre)
+    return Cohort(treated, untreated, paths.effect[paths.treated], catt, surrogate.diagnostics)
+
+
+def label(treated: Group, fraction: float) -> tuple[Group, int]:
+    """Hide all but a fraction of the outcomes, and say how many that is.
+
+    People are drawn independently, so the first few of a group are a random subset of it.
+    """
+    n_labeled = max(2, math.floor(round(fraction * len(treated), 6)))
+    return replace(treated, outcome=np.where(np.arange(len(treated)) < n_labeled, treated.outcome, np.nan)), n_labeled

@@ -5,6 +5,9 @@ from typing import Protocol
 
 import numpy as np
 
+from causalarena_scenarios.before_after.grid import boost_panel
+from causalarena_scenarios.before_after.panel import Panel
+
 ROUNDS, RATE, LEAVES, MIN_LEAF = 300, 0.05, 31, 20
 
 
@@ -12,16 +15,20 @@ class Model(Protocol):
     def predict(self, rows: np.ndarray) -> np.ndarray: ...
 
 
-def fit_sklearn(rows: np.ndarray, outcome: np.ndarray, seed: int) -> Model:
+def fit_sklearn(panel: Panel, used: np.ndarray, seed: int) -> Model:
     from sklearn.ensemble import HistGradientBoostingRegressor
 
     model = HistGradientBoostingRegressor(
         max_iter=ROUNDS, learning_rate=RATE, max_leaf_nodes=LEAVES, min_samples_leaf=MIN_LEAF, random_state=seed
     )
-    return model.fit(rows, outcome)
+    return model.fit(*panel.rows(used))
 
 
-def fit_xgboost(rows: np.ndarray, outcome: np.ndarray, seed: int) -> Model:
+def fit_grid(panel: Panel, used: np.ndarray, seed: int) -> Model:
+    return boost_panel(panel, used, ROUNDS, RATE, LEAVES, MIN_LEAF)
+
+
+def fit_xgboost(panel: Panel, used: np.ndarray, seed: int) -> Model:
     from xgboost import XGBRegressor
 
     model = XGBRegressor(
@@ -35,7 +42,7 @@ def fit_xgboost(rows: np.ndarray, outcome: np.ndarray, seed: int) -> Model:
         tree_method="hist",
         random_state=seed,
     )
-    return model.fit(rows, outcome)
+    return model.fit(*panel.rows(used))
 
 
 @dataclass(frozen=True)
@@ -48,8 +55,9 @@ class LinearModel:
         return np.einsum("ij,ij->i", rows[:, :-1], coefficients[:, :-1]) + coefficients[:, -1]
 
 
-def fit_linear(rows: np.ndarray, outcome: np.ndarray, seed: int) -> Model:
+def fit_linear(panel: Panel, used: np.ndarray, seed: int) -> Model:
     """Least squares for each horizon. It misses the outcome's curvature, and is wrong on purpose."""
+    rows, outcome = panel.rows(used)
     horizon = rows[:, -1].astype(int)
     coefficients = np.zeros((horizon.max() + 1, rows.shape[1]))
     for k in range(1, len(coefficients)):
@@ -60,4 +68,4 @@ def fit_linear(rows: np.ndarray, outcome: np.ndarray, seed: int) -> Model:
     return LinearModel(coefficients)
 
 
-LEARNERS = {"sklearn": fit_sklearn, "xgboost": fit_xgboost, "linear": fit_linear}
+LEARNERS = {"sklearn": fit_sklearn, "grid": fit_grid, "xgboost": fit_xgboost, "linear": fit_linear}

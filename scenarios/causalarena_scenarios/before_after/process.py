@@ -1,4 +1,7 @@
-"""Two latent coordinates that drift without noise, an outcome of their sum, and noisy measurements of each."""
+"""Two latent coordinates that drift without noise, an outcome of their sum, and noisy measurements of each.
+
+The fields of these classes seed the shared steps, so a new kind of process or treatment is a subclass.
+"""
 
 from dataclasses import dataclass
 
@@ -6,7 +9,6 @@ import numpy as np
 
 POST, END = 2, 7
 """Measurements are taken at times 0 and POST, and the outcome at END."""
-OUTCOME_SD = 0.05
 
 
 @dataclass(frozen=True)
@@ -21,7 +23,7 @@ class Process:
         state = rng.standard_normal((n, 2))
         hidden = self.confounding * rng.standard_normal(n)
         state[:, 1] += hidden
-        return state, _expit(hidden)
+        return state, expit(hidden)
 
     def advance(self, state: np.ndarray, steps: int) -> np.ndarray:
         for _ in range(steps):
@@ -29,8 +31,29 @@ class Process:
         return state
 
     def measure(self, rng: np.random.Generator, state: np.ndarray) -> np.ndarray:
-        rho = np.array(self.rho)
-        return rho * state + np.sqrt(1 - rho**2) * rng.standard_normal(state.shape)
+        measured = rng.standard_normal(state.shape)
+        for j, rho in enumerate(self.rho):  # broadcasting along an axis of two is slower
+            measured[..., j] = rho * state[..., j] + np.sqrt(1 - rho**2) * measured[..., j]
+        return measured
+
+    def mean_outcome(self, state: np.ndarray) -> np.ndarray:
+        return self.curve(state[..., 0] + state[..., 1])
+
+    def curve(self, total: np.ndarray) -> np.ndarray:
+        return 1 + total + total**2 / 2
+
+    def noise(self, rng: np.random.Generator, shape: tuple[int, ...]) -> np.ndarray:
+        return 0.05 * rng.standard_normal(shape)
+
+
+class HeavyTailedProcess(Process):
+    """An outcome that no estimator here was designed on: a wave on an exponential, and noise with no fourth moment."""
+
+    def curve(self, total: np.ndarray) -> np.ndarray:
+        return np.exp(total / 2) + np.sin(2 * total)
+
+    def noise(self, rng: np.random.Generator, shape: tuple[int, ...]) -> np.ndarray:
+        return 0.25 * rng.standard_t(3, shape)
 
 
 @dataclass(frozen=True)
@@ -39,27 +62,30 @@ class Treatment:
     reset: bool = False
     """Whether the treated path of Z1 starts from 0 rather than from the person's own baseline."""
 
+    def assign(self, rng: np.random.Generator, propensity: np.ndarray) -> np.ndarray:
+        return rng.random(len(propensity)) < propensity
+
     def apply(self, z1: np.ndarray) -> np.ndarray:
         return self.bump + (np.zeros_like(z1) if self.reset else z1)
 
-
-def mean_outcome(state: np.ndarray) -> np.ndarray:
-    total = state[..., 0] + state[..., 1]
-    return 1 + total + total**2 / 2
-
-
-def population_att(process: Process, treatment: Treatment) -> float:
-    """By quadrature: the coordinates are independent, and treatment selects on Z2 alone."""
-    z = np.linspace(-9, 9, 361)
-    normal = np.exp(-(z**2) / 2) / np.exp(-(z**2) / 2).sum()
-    untreated = process.advance(z, END)
-    treated = process.advance(treatment.apply(process.advance(z, POST)), END - POST)
-
-    hidden = process.confounding * z[::6]
-    selected = normal[::6] * _expit(hidden)
-    z2 = np.average(process.advance(hidden[:, None] + z, END) @ normal, weights=selected)
-    return float((treated - untreated) @ normal * (1 + z2) + (treated**2 - untreated**2) @ normal / 2)
+    def offsets(self, process: Process) -> tuple[np.ndarray, np.ndarray]:
+        """What is added to the treated people's states at time 0, and to the errors of their first measurements."""
+        return np.zeros(2), np.zeros(2)
 
 
-def _expit(x: np.ndarray) -> np.ndarray:
+@dataclass(frozen=True)
+class ShiftedTreatment(Treatment):
+    """Given to half the cohort, whose first measurements are higher by `shift` and mean what they do in anyone."""
+
+    shift: float = 0.0
+
+    def assign(self, rng: np.random.Generator, propensity: np.ndarray) -> np.ndarray:
+        return np.arange(len(propensity)) % 2 == 0
+
+    def offsets(self, process: Process) -> tuple[np.ndarray, np.ndarray]:
+        rho = np.array(process.rho)
+        return rho * self.shift, (1 - rho**2) * self.shift
+
+
+def expit(x: np.ndarray) -> np.ndarray:
     return 1 / (1 + np.exp(-x))

@@ -1,19 +1,19 @@
-import math
-from dataclasses import replace
-from functools import cache
 from typing import Annotated, ClassVar, Literal, Self
 
 import numpy as np
-from pydantic import Field, model_validator
+from pydantic import AfterValidator, Field, model_validator
 
-from causalarena import Context, Sample, Scenario
+from causalarena import Context, NotApplicable, Sample, Scenario
 from causalarena.problems import BeforeAfter
-from causalarena_scenarios.before_after.cohort import draw_cohort, draw_paths
-from causalarena_scenarios.before_after.process import Process, Treatment, population_att
-from causalarena_scenarios.before_after.surrogate import SPANS
+from causalarena_scenarios.before_after.cohort import draw_cohort, draw_paths, label
+from causalarena_scenarios.before_after.panel import SPANS
+from causalarena_scenarios.before_after.process import HeavyTailedProcess, Process, Treatment
+from causalarena_scenarios.before_after.subgroups import Subgroup
+from causalarena_scenarios.before_after.truth import population_att
 
 Correlation = Annotated[float, Field(ge=0, le=1)]
-known_att = cache(population_att)
+Learner = Literal["sklearn", "grid", "xgboost", "linear"]
+Rule = Annotated[str, AfterValidator(lambda rule: str(Subgroup.parse(rule)))]
 
 
 class Surrogacy(Scenario[BeforeAfter]):
@@ -24,8 +24,9 @@ class Surrogacy(Scenario[BeforeAfter]):
     """
 
     name = "surrogacy"
-    estimands = ("att",)
-    shared_across: ClassVar[tuple[str, ...]] = ("labeled_fraction", "controls", "truth", "n")
+    estimands = ("att", "catt")
+    shared_across: ClassVar[tuple[str, ...]] = ("labeled_fraction", "controls", "truth", "n", "subgroup")
+    easy_case: ClassVar = {"learner": "linear", "n": 2000, "labeled_fraction": 0.3, "n_train": 200, "n_holdout": 42}
 
     dynamics: Literal["linear", "nonlinear"] = "linear"
     rho_x1: Correlation = 1.0
@@ -33,10 +34,12 @@ class Surrogacy(Scenario[BeforeAfter]):
     labeled_fraction: Annotated[float, Field(gt=0, le=1)] = 0.05
     controls: Literal["all", "matched"] = "all"
     truth: Literal["population", "sample"] = "population"
-    learner: Literal["sklearn", "xgboost", "linear"] = "sklearn"
+    learner: Learner = "sklearn"
     n: Annotated[int, Field(ge=50, le=10_000_000)] = 10_000
     n_train: Annotated[int, Field(ge=10, le=1_000_000)] = 20_000
     n_holdout: Annotated[int, Field(ge=2)] = 5_000
+    outcome: Literal["quadratic", "heavy-tailed"] = "quadratic"
+    subgroup: Rule | None = None
 
     @model_validator(mode="after")
     def _leaves_rows_to_train_on(self) -> Self:
@@ -47,7 +50,8 @@ class Surrogacy(Scenario[BeforeAfter]):
         return self
 
     def process(self) -> Process:
-        return Process(self.dynamics, (self.rho_x1, self.rho_x2), confounding=0.0)
+        kind = Process if self.outcome == "quadratic" else HeavyTailedProcess
+        return kind(self.dynamics, (self.rho_x1, self.rho_x2), confounding=0.0)
 
     def treatment(self) -> Treatment:
         return Treatment(bump=0.5)
@@ -55,16 +59,25 @@ class Surrogacy(Scenario[BeforeAfter]):
     def simulate(self, context: Context) -> Sample[BeforeAfter]:
         training = (self.learner, self.n_train, self.n_holdout)
         cohort = context.shared(draw_cohort, self.process(), self.treatment(), self.n, training)
-
-        # People are drawn independently, so the first few of a group are a random subset of it.
-        n_labeled = max(2, math.floor(round(self.labeled_fraction * len(cohort.treated), 6)))
-        is_labeled = np.arange(len(cohort.treated)) < n_labeled
-        treated = replace(cohort.treated, outcome=np.where(is_labeled, cohort.treated.outcome, np.nan))
+        treated, n_labeled = label(cohort.treated, self.labeled_fraction)
         controls = cohort.untreated[:n_labeled] if self.controls == "matched" else cohort.untreated
+        effects, catt = cohort.effects, cohort.catt
 
-        att = cohort.sample_att if self.truth == "sample" else known_att(self.process(), self.treatment())
-        return Sample(BeforeAfter(treated, controls), {"att": att}, cohort.diagnostics)
+        if subgroup := self._subgroup():
+            inside = subgroup.holds(treated.x_pre)
+            if not inside.any():
+                raise NotApplicable(f"no treated person has {subgroup}")
+            treated, effects, catt = treated.where(inside), effects[inside], catt[inside]
+            controls = controls.where(subgroup.holds(controls.x_pre))
+
+        att = effects.mean() if self.truth == "sample" else population_att(self.process(), self.treatment(), subgroup)
+        return Sample(BeforeAfter(treated, controls), {"att": att, "catt": catt}, cohort.diagnostics)
 
     def oracle(self, context: Context) -> dict[str, float]:
+        """The mean of `catt` over the treated is `att`."""
         paths = draw_paths(context.rng, self.process(), self.treatment(), 2_000_000)
-        return {"att": paths.effect[paths.treated].mean()}
+        inside = subgroup.holds(paths.x_pre) if (subgroup := self._subgroup()) else np.True_
+        return dict.fromkeys(self.estimands, paths.effect[paths.treated & inside].mean())
+
+    def _subgroup(self) -> Subgroup | None:
+        return Subgroup.parse(self.subgroup) if self.subgroup else None

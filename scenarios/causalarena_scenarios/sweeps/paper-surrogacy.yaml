@@ -4,7 +4,8 @@ name: paper-surrogacy
 replicates: 50
 scenarios:
   # Table 1
-  - surrogacy: &paper {dynamics: [linear, nonlinear], controls: matched, truth: sample, rho_x1: 0.5, rho_x2: [0.5, 1.0]}
+  - surrogacy: &paper
+      {learner: grid, dynamics: [linear, nonlinear], controls: matched, truth: sample, rho_x1: 0.5, rho_x2: [0.5, 1.0]}
   - surrogacy: {<<: *paper, rho_x1: 0.85, rho_x2: [0.85, 1.0]}
   - surrogacy: {<<: *paper, rho_x1: 1.0, rho_x2: [0.5, 0.85, 1.0]}
   # Tables 2 and 3

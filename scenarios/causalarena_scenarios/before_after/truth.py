@@ -1,0 +1,82 @@
+"""True effects, by quadrature over the two starting coordinates. They are independent, even among the treated."""
+
+import math
+from dataclasses import dataclass
+from functools import lru_cache
+
+import numpy as np
+
+from causalarena_scenarios.before_after.process import END, POST, Process, Treatment, expit
+from causalarena_scenarios.before_after.subgroups import Subgroup
+
+STEP = 0.05
+Z = np.linspace(-9, 9, 361)
+
+
+@lru_cache(maxsize=1024)
+def population_att(process: Process, treatment: Treatment, subgroup: Subgroup | None = None) -> float:
+    state_offset, error_offset = treatment.offsets(process)
+    weights = np.exp(-((Z - state_offset[:, None]) ** 2) / (2 * _variances(process)[:, None])) * _selection(process)
+    if subgroup:
+        j = subgroup.column
+        rho = process.rho[j]
+        # Without measurement error the rule is a step, which the grid resolves only to one cell.
+        excess = subgroup.excess(rho * Z + error_offset[j])
+        spread = math.sqrt(1 - rho**2)
+        if spread < STEP / 2:
+            weights[j] *= np.clip(0.5 + excess / STEP, 0, 1)
+        else:
+            weights[j] *= [math.erfc(-x / (spread * math.sqrt(2))) / 2 for x in excess]
+    first, second = weights / weights.sum(axis=1, keepdims=True)
+    return float(first @ _effects(process, treatment) @ second)
+
+
+@dataclass(frozen=True)
+class ConditionalEffect:
+    """The mean effect on treated people with given first measurements."""
+
+    slopes: np.ndarray
+    """Of each coordinate on its measurement."""
+    table: np.ndarray
+    """At each pair of fitted coordinates on the grid."""
+
+    def __call__(self, x_pre: np.ndarray) -> np.ndarray:
+        (i, down), (j, across) = (_place(slope * x) for slope, x in zip(self.slopes, x_pre.T, strict=True))
+        above, below = ((1 - across) * self.table[row, j] + across * self.table[row, j + 1] for row in (i, i + 1))
+        return (1 - down) * above + down * below
+
+
+@lru_cache(maxsize=32)
+def conditional_effect(process: Process, treatment: Treatment) -> ConditionalEffect:
+    rho, variances = np.array(process.rho), _variances(process)
+    slopes = rho * variances / (rho**2 * variances + 1 - rho**2)
+    posteriors = []
+    for variance, selection in zip(variances * (1 - rho * slopes), _selection(process), strict=True):
+        kernel = np.exp(-((Z[:, None] - Z) ** 2) / (2 * max(variance, 1e-12))) * selection
+        posteriors.append(kernel / kernel.sum(axis=1, keepdims=True))
+    return ConditionalEffect(slopes, posteriors[0] @ _effects(process, treatment) @ posteriors[1].T)
+
+
+def _effects(process: Process, treatment: Treatment) -> np.ndarray:
+    """For each Z1(0) by each Z2(0)."""
+    untreated = process.advance(Z, END)
+    treated = process.advance(treatment.apply(process.advance(Z, POST)), END - POST)
+    return process.curve(treated[:, None] + untreated) - process.curve(untreated[:, None] + untreated)
+
+
+def _variances(process: Process) -> np.ndarray:
+    return np.array([1, 1 + process.confounding**2])
+
+
+def _selection(process: Process) -> np.ndarray:
+    """The probability of treatment given each coordinate alone."""
+    share = process.confounding**2 / _variances(process)[1]
+    nodes, weights = np.polynomial.hermite_e.hermegauss(15)
+    given_z2 = expit(share * Z[:, None] + math.sqrt(share) * nodes) @ weights / weights.sum()
+    return np.stack([np.full_like(Z, 0.5), given_z2])
+
+
+def _place(z: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    position = (z - Z[0]) / STEP
+    cell = np.clip(position, 0, len(Z) - 2).astype(int)
+    return cell, position - cell
