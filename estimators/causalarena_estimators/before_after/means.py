@@ -1,12 +1,24 @@
+from collections.abc import Mapping, Sized
+
 import numpy as np
 
 from causalarena import Estimate, NotApplicable
 
 
-def sum_of_means(terms: dict[str, np.ndarray]) -> Estimate:
-    """The ATT as a sum of the means of independent samples, each named for the people in it."""
-    for people, values in terms.items():
-        if len(values) < 2:
-            raise NotApplicable(f"needs at least 2 {people}, and there are {len(values)}")
+def require(samples: Mapping[str, Sized], fewest: int = 2) -> None:
+    """Each sample is named for the people in it."""
+    for people, values in samples.items():
+        if len(values) < fewest:
+            raise NotApplicable(f"needs at least {fewest} {people}, and there are {len(values)}")
+
+
+def require_remeasured(*later_values: np.ndarray) -> None:
+    if any(np.isnan(values).any() for values in later_values):
+        raise NotApplicable("needs the controls to be measured again, as the treated are, and some were not")
+
+
+def sum_of_means(terms: Mapping[str, np.ndarray], **diagnostics: float) -> Estimate:
+    """The ATT as a sum of the means of independent samples."""
+    require(terms)
     variance = sum(values.var(ddof=1) / len(values) for values in terms.values())
-    return Estimate("att", sum(values.mean() for values in terms.values()), se=variance**0.5)
+    return Estimate("att", sum(values.mean() for values in terms.values()), se=variance**0.5, diagnostics=diagnostics)

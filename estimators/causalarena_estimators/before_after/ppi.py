@@ -1,3 +1,5 @@
+import numpy as np
+
 from causalarena import Context, Estimate, Estimator
 from causalarena.problems import BeforeAfter
 from causalarena_estimators.before_after.means import sum_of_means
@@ -14,11 +16,14 @@ class PredictionPowered(Estimator[BeforeAfter]):
     estimands = ("att",)
 
     def estimate(self, data: BeforeAfter, context: Context) -> Estimate:
-        unlabeled, labeled, controls = data.treated.unlabeled, data.treated.labeled, data.controls.labeled
-        return sum_of_means(
-            {
-                "unlabelled treated people": unlabeled.pred_post - unlabeled.pred_pre,
-                "labelled treated people": labeled.outcome - labeled.pred_post,
-                "labelled controls": controls.pred_pre - controls.outcome,
-            }
-        )
+        return prediction_powered(data, weights=1.0)
+
+
+def prediction_powered(data: BeforeAfter, weights: np.ndarray | float, **diagnostics: float) -> Estimate:
+    unlabeled, labeled, controls = data.treated.unlabeled, data.treated.labeled, data.controls.labeled
+    terms = {
+        "unlabelled treated people": unlabeled.pred_post - unlabeled.pred_pre,
+        "labelled treated people": labeled.outcome - labeled.pred_post,
+        "labelled controls": weights * (controls.pred_pre - controls.outcome),
+    }
+    return sum_of_means(terms, **diagnostics)

@@ -1,0 +1,33 @@
+import numpy as np
+
+from causalarena import Context, Estimate, Estimator
+from causalarena.problems import BeforeAfter
+from causalarena_estimators.before_after.means import require
+
+ROUNDS, RATE, LEAVES, MIN_LEAF = 100, 0.05, 8, 50
+
+
+class TwoStage(Estimator[BeforeAfter]):
+    """Each treated person's effect: boosted trees of the change in predictions on the baseline measurements.
+
+    It uses no outcomes and has no interval. It needs all that `naive` needs, at every value of the measurements, and
+    that earlier measurements add nothing to later ones. Appendix E of the paper.
+    """
+
+    name = "catt"
+    estimands = ("catt",)
+
+    def estimate(self, data: BeforeAfter, context: Context) -> Estimate:
+        treated = data.treated
+        require({"treated people": treated}, 2 * MIN_LEAF)
+        return Estimate("catt", context.shared(smooth, treated.features_pre, treated.pred_post - treated.pred_pre))
+
+
+def smooth(context: Context, x: np.ndarray, change: np.ndarray) -> np.ndarray:
+    """A shared step, since it is the same whoever is labelled."""
+    import xgboost
+
+    settings = {"eta": RATE, "max_leaves": LEAVES, "min_child_weight": MIN_LEAF, "lambda": 0, "base_score": 0}
+    rows = xgboost.DMatrix(x, change - change.mean())
+    model = xgboost.train(settings | {"max_depth": 0, "grow_policy": "lossguide"}, rows, ROUNDS)
+    return change.mean() + model.predict(rows).astype(float)

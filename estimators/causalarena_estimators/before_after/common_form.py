@@ -1,0 +1,63 @@
+"""The form that `ppi-tuned`, `ppi-recalibrated` and `ppi-proximal` share.
+
+For any g that predicts the treated outcome, any h that predicts the untreated outcome from baseline, and weights w:
+
+    ATT = mean over the treated of (g - h) + mean over the labelled of (Y - g) - mean over the controls of w (Y - h)
+"""
+
+import numpy as np
+
+from causalarena import Estimate
+from causalarena.problems import BeforeAfter, Group
+from causalarena_estimators.before_after.means import require
+
+FEW_LABELS = 100
+
+
+def labeled_groups(data: BeforeAfter, fewest: int) -> tuple[Group, Group]:
+    labeled, controls = data.treated.labeled, data.controls.labeled
+    require({"labelled treated people": labeled, "labelled controls": controls}, fewest)
+    return labeled, controls
+
+
+def common_form(
+    data: BeforeAfter,
+    change: np.ndarray,
+    residuals: np.ndarray,
+    control_residuals: np.ndarray,
+    level: float,
+    **diagnostics: float,
+) -> Estimate:
+    """From g - h, Y - g and w (Y - h). The interval is Welch's, widened by a variance floor if labels are few."""
+    from scipy.special import stdtrit
+
+    is_labeled = ~np.isnan(data.treated.outcome)
+    share = is_labeled.mean()
+    unlabeled = change[~is_labeled]
+    samples = [share * change[is_labeled] + residuals, control_residuals]
+    if len(unlabeled) > 1:
+        samples.append((1 - share) * unlabeled)
+    variances = np.array([sample.var(ddof=1) / len(sample) for sample in samples])
+    degrees = np.array([len(sample) - 1 for sample in samples])
+
+    variance = variances.sum()
+    df = 1 / ((variances / variance) ** 2 / degrees).sum() if variance else np.inf
+    if len(residuals) <= FEW_LABELS:
+        variance += max(0, _variance_floor(data) - residuals.var(ddof=1)) / len(residuals)
+        df = min(df, len(residuals) - 1)
+
+    att, se = change.mean() + residuals.mean() - control_residuals.mean(), variance**0.5
+    margin = stdtrit(df, (1 + level) / 2) * se
+    return Estimate("att", att, se, att - margin, att + margin, diagnostics)
+
+
+def _variance_floor(data: BeforeAfter) -> float:
+    """The surrogate's squared error on controls, carried to the treated people's level of prediction if that raises it.
+
+    A few skewed residuals usually miss their long tail, and are then too small just when their mean is too low.
+    """
+    controls = data.controls.labeled
+    predicted = np.where(np.isnan(controls.pred_post), controls.pred_pre, controls.pred_post)
+    squared_error, centred = (controls.outcome - predicted) ** 2, predicted - predicted.mean()
+    slope = centred @ squared_error / (centred @ centred) if np.ptp(predicted) else 0
+    return squared_error.mean() + max(0, slope * (data.treated.pred_post.mean() - predicted.mean()))

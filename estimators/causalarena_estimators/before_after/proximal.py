@@ -1,0 +1,69 @@
+import numpy as np
+
+from causalarena import Context, Estimate, Estimator, NotApplicable
+from causalarena.problems import BeforeAfter
+from causalarena_estimators.before_after.common_form import common_form, labeled_groups
+from causalarena_estimators.before_after.features import (
+    MOST_FOR_PRODUCTS,
+    orthonormal,
+    products,
+    side_by_side,
+    standardised,
+)
+from causalarena_estimators.before_after.means import require, require_remeasured
+from causalarena_estimators.before_after.weights import describe
+
+CONTROLS_PER_TERM = 5
+
+
+class Proximal(Estimator[BeforeAfter]):
+    """`ppi` for confounding that the measurements show only with error.
+
+    The controls' later measurements are instruments for their earlier ones, which undoes the error. It adds that both
+    measure one latent state with independent errors, in the same way in both groups; that this state carries all the
+    confounding; and that the untreated outcome, or else the odds of treatment, is near quadratic in it.
+    """
+
+    name = "ppi-proximal"
+    estimands = ("att",)
+
+    def estimate(self, data: BeforeAfter, context: Context) -> Estimate:
+        treated, (labeled, controls) = data.treated, labeled_groups(data, fewest=2)
+        require_remeasured(controls.features_post, controls.pred_post)
+        n, curved = len(treated), max(treated.x_pre.shape[1], treated.x_post.shape[1]) <= MOST_FOR_PRODUCTS
+
+        predictions = np.concatenate([treated.pred_pre, controls.pred_pre])
+        earlier = _terms(np.concatenate([treated.features_pre, controls.features_pre]), predictions, curved)
+        earlier -= earlier[n:].mean(axis=0)
+        require({"labelled controls": controls}, CONTROLS_PER_TERM * (earlier.shape[1] + 1))
+        rotation = orthonormal(earlier[n:])[0]
+        if rotation.shape[1] < orthonormal(earlier)[0].shape[1]:
+            raise NotApplicable(
+                "the treated differ from the controls in a measurement that is the same in all controls"
+            )
+        earlier = earlier @ rotation
+        later = _terms(controls.features_post, controls.pred_post, curved)
+        later = later @ orthonormal(later)[0]
+
+        moments = later.T @ earlier[n:]
+        correlations = np.linalg.svd(moments, compute_uv=False)  # canonical, as both sets are orthonormal
+        if (correlations > 1e-8).sum() < earlier.shape[1]:
+            raise NotApplicable("needs a later measurement that is correlated with each earlier one")
+        inverse = np.linalg.pinv(moments)
+        h = controls.outcome.mean() + earlier @ (inverse @ (later.T @ controls.outcome))
+        weights = 1 + len(controls) * later @ (earlier[:n].mean(axis=0) @ inverse)
+
+        return common_form(
+            data,
+            change=treated.pred_post - h[:n],
+            residuals=labeled.outcome - labeled.pred_post,
+            control_residuals=weights * (controls.outcome - h[n:]),
+            level=context.level,
+            weakest_correlation=correlations.min(initial=1),
+            **describe(weights),
+        )
+
+
+def _terms(x: np.ndarray, prediction: np.ndarray, curved: bool) -> np.ndarray:
+    """Where products would be too many, the prediction is the one term that is not linear."""
+    return standardised(side_by_side(x, products(x) if curved else prediction))

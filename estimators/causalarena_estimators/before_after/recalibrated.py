@@ -1,0 +1,45 @@
+import numpy as np
+
+from causalarena import Context, Estimate, Estimator
+from causalarena.problems import BeforeAfter
+from causalarena_estimators.before_after.common_form import common_form, labeled_groups
+from causalarena_estimators.before_after.features import MOST_FOR_PRODUCTS, products, side_by_side, standardised
+from causalarena_estimators.before_after.ridge import ridge
+from causalarena_estimators.before_after.weights import density_ratio, describe
+
+
+class Recalibrated(Estimator[BeforeAfter]):
+    """`ppi` after ridge regressions correct both predictions; a treated person's from their measurements at both times.
+
+    It adds no assumption to those of `ppi`: residuals are left out of their own fits, so a poor fit costs only width.
+    With `shift` the controls are also weighted, and may differ from the treated in their baseline measurements if
+    either the logistic model of the weights or the corrected baseline prediction is right.
+    """
+
+    name = "ppi-recalibrated"
+    estimands = ("att",)
+
+    shift: bool = False
+
+    def estimate(self, data: BeforeAfter, context: Context) -> Estimate:
+        treated, (labeled, controls) = data.treated, labeled_groups(data, fewest=5)
+        n, width = treated.x_pre.shape
+
+        both = side_by_side(treated.x_pre, treated.x_post)
+        features = _features(side_by_side(treated.pred_pre, treated.pred_post), both, both.shape[1] / 2)
+        g, residuals = ridge(features[~np.isnan(treated.outcome)], labeled.outcome - labeled.pred_post, at=features)
+
+        predictions = np.concatenate([treated.pred_pre, controls.pred_pre])[:, None]
+        features = _features(predictions, np.concatenate([treated.x_pre, controls.x_pre]), width)
+        h, control_residuals = ridge(features[n:], controls.outcome - controls.pred_pre, at=features[:n])
+
+        change = (treated.pred_post + g) - (treated.pred_pre + h)
+        if not self.shift:
+            return common_form(data, change, residuals, control_residuals, context.level)
+        weights = density_ratio(treated.features_pre, controls.features_pre)
+        return common_form(data, change, residuals, weights * control_residuals, context.level, **describe(weights))
+
+
+def _features(predictions: np.ndarray, x: np.ndarray, width: float) -> np.ndarray:
+    curved = products(x if 0 < width <= MOST_FOR_PRODUCTS else predictions)
+    return standardised(side_by_side(predictions, x, curved))

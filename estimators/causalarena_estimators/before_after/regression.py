@@ -1,0 +1,36 @@
+import numpy as np
+
+from causalarena import Context, Estimate, Estimator, NotApplicable
+from causalarena.problems import BeforeAfter
+from causalarena_estimators.before_after.common_form import labeled_groups
+from causalarena_estimators.before_after.features import orthonormal, standardised
+
+
+class Regression(Estimator[BeforeAfter]):
+    """Least squares of labelled outcomes on treatment and the baseline measurements; it uses no predictions.
+
+    Estimates the ATT if those measurements hold all the confounding, the outcome is linear in them, and the effect is
+    constant or the controls far outnumber the labelled. The SE is robust (HC2). Section 8.3 of the paper.
+    """
+
+    name = "regression"
+    estimands = ("att",)
+
+    def estimate(self, data: BeforeAfter, context: Context) -> Estimate:
+        labeled, controls = labeled_groups(data, fewest=2)
+        covariates = standardised(np.concatenate([labeled.x_pre, controls.x_pre]))
+        basis, n = covariates @ orthonormal(covariates)[0], len(covariates)
+        if n <= basis.shape[1] + 2:
+            raise NotApplicable(f"needs more than {n} labelled people to adjust for {basis.shape[1]} measurements")
+
+        def adjusted(values: np.ndarray) -> np.ndarray:
+            return values - values.mean() - basis @ (values @ basis)
+
+        treatment = adjusted((np.arange(n) < len(labeled)).astype(float))
+        outcome = adjusted(np.concatenate([labeled.outcome, controls.outcome]))
+        if (information := treatment @ treatment) < 1e-8:
+            raise NotApplicable("the baseline measurements determine who is treated")
+        att = treatment @ outcome / information
+        leverage = 1 / n + np.einsum("ij,ij->i", basis, basis) + treatment**2 / information
+        squares = (outcome - att * treatment) ** 2 / np.maximum(1 - leverage, 1e-12)
+        return Estimate("att", att, se=np.sqrt(treatment**2 @ squares) / information)
