@@ -41,4 +41,4 @@ def explain(error: BaseException) -> str:
         if frame.f_globals.get("__name__", "").partition(".")[0] != ENGINE
     ]
     lines = traceback.StackSummary.extract(iter(frames)).format()
-    return "".join([f"it raised {describe(error)}\n", *lines]).rstrip()
+    return "".join([f"it raised {describe(error)}\n", *lines, *getattr(error, "__notes__", ())]).rstrip()

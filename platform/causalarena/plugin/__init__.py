@@ -2,5 +2,6 @@
 
 from causalarena.plugin.context import Context
 from causalarena.plugin.contract import Estimate, Estimator, NotApplicable, Plugin, Sample, Scenario
+from causalarena.plugin.external import ExternalEstimator
 
-__all__ = ["Context", "Estimate", "Estimator", "NotApplicable", "Plugin", "Sample", "Scenario"]
+__all__ = ["Context", "Estimate", "Estimator", "ExternalEstimator", "NotApplicable", "Plugin", "Sample", "Scenario"]

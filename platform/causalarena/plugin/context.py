@@ -1,8 +1,8 @@
 """What a plugin may draw on besides its parameters and its data."""
 
 import traceback
-from collections.abc import Callable
-from contextlib import AbstractContextManager, nullcontext
+from collections.abc import Callable, Iterator
+from contextlib import AbstractContextManager, contextmanager, nullcontext
 from copy import deepcopy
 from dataclasses import dataclass, field
 from functools import partial
@@ -54,7 +54,7 @@ class Context:
         self.level = level
         self.device = device
         self.shared_seconds = 0.0  # what the shared steps asked for cost, whoever computed them
-        self.waited_seconds = 0.0  # how long this caller spent inside `shared`
+        self.waited_seconds = 0.0  # how long this caller spent inside `shared` and `setting_up`
         self._seed = seed
         self._replicate = replicate
         self._stream = seed if stream is None else stream
@@ -88,6 +88,16 @@ class Context:
         if error is not None:
             raise error
         return result
+
+    @contextmanager
+    def setting_up(self) -> Iterator[None]:
+        """For what a worker does once, such as starting a program: it has its own timeout, and is no fit's time."""
+        started = perf_counter()
+        try:
+            with self._steps.off_the_clock():
+                yield
+        finally:
+            self.waited_seconds += perf_counter() - started
 
     def _compute(self, step: Callable, args: tuple, stream: int) -> tuple[Any, Exception | None, float]:
         own = Context(self._seed, self._replicate, self.level, self.device, stream, self._steps)
