@@ -9,6 +9,7 @@ from typing import TYPE_CHECKING, Any, ClassVar, Generic, TypeVar
 from numpy.typing import ArrayLike
 from pydantic import BaseModel, ConfigDict
 
+from causalarena.exhibits import Exhibit
 from causalarena.plugin.context import Context
 from causalarena.plugin.sources import note_imported_sources
 
@@ -106,3 +107,7 @@ class Estimator(Plugin, Generic[Data]):
     ) -> Sequence[Estimate | Sequence[Estimate]]:
         """Fit several replicates of one cell. Override this where fitting them together is faster."""
         return [self.estimate(data, context) for data, context in zip(datasets, contexts, strict=True)]
+
+    def explain(self, data: Data, context: Context) -> Sequence[Exhibit]:
+        """Charts of a fit's insides for the report of `causalarena estimate`. Sweeps never call this."""
+        return ()

@@ -61,7 +61,9 @@ class ExternalEstimator(Estimator[Data], Generic[Data]):
         rows = []
         for name, value in self.model_dump(mode="json").items():
             for item in value if isinstance(value, list) else [] if value is None else [value]:
-                kind = "logical" if isinstance(item, bool) else "numeric" if isinstance(item, int | float) else "character"
+                kind = (
+                    "logical" if isinstance(item, bool) else "numeric" if isinstance(item, int | float) else "character"
+                )
                 rows.append((name, kind, item if isinstance(item, str) else json.dumps(item)))
         return rows
 
@@ -71,7 +73,11 @@ class ExternalEstimator(Estimator[Data], Generic[Data]):
         carried = {}
         for declared in ("command", "helpers"):
             words = getattr(cls, declared, None)
-            if not isinstance(words, tuple | list) or not all(isinstance(word, str) for word in words) or not cls.command:
+            if (
+                not isinstance(words, tuple | list)
+                or not all(isinstance(word, str) for word in words)
+                or not cls.command
+            ):
                 raise ValueError(f'{declared} is a tuple of words with no annotation, as in ("Rscript", "fit.R")')
             module = sys.modules.get(next(base for base in cls.__mro__ if declared in vars(base)).__module__)
             home = Path(getattr(module, "__file__", "notebook")).resolve().parent
@@ -98,7 +104,9 @@ def _write_tables(folder: Path, tables: Mapping[str, Any]) -> None:
         if not re.fullmatch(r"\w[\w .-]*", name):
             raise ValueError(f"a table's name must suit a file, and {name!r} does not")
         columns: Table = {str(key): np.asarray(table[key]) for key in table}
-        arrays = {key: pa.array(v.astype(np.int8) if v.dtype == bool else v, from_pandas=True) for key, v in columns.items()}
+        arrays = {
+            key: pa.array(v.astype(np.int8) if v.dtype == bool else v, from_pandas=True) for key, v in columns.items()
+        }
         pyarrow.csv.write_csv(pa.table(arrays), folder / f"{name}.csv")
         for key, array in arrays.items():
             is_number = pa.types.is_integer(array.type) or pa.types.is_floating(array.type)
