@@ -1,0 +1,128 @@
+"""The assumptions of before-and-after surrogates that data can speak to."""
+
+from dataclasses import dataclass, field
+
+import numpy as np
+
+from causalarena.errors import InputError
+from causalarena.problems.before_after import BeforeAfter
+
+FEWEST, MOST = 100, 20_000
+"""People in a check. From more than the most, it takes a random sample."""
+RARE, TOLERATED = 20, 0.05
+"""Positivity fails if over 5% of the treated are 20 times as common as reference people measured like them."""
+CRITICAL_Z, MATERIAL_GAIN = 2.33, 0.01
+AT_STAKE = "This puts `naive`, `ppi-shift-unlabeled` and `catt` in doubt, but not estimators that use treated outcomes."
+
+
+@dataclass(frozen=True)
+class AssumptionCheck:
+    name: str
+    holds: bool | None
+    """Whether the data are consistent with it; None if there are too few to tell."""
+    summary: str
+    figures: dict[str, float] = field(default_factory=dict)
+
+
+def check_assumptions(data: BeforeAfter, training: np.ndarray | None = None, seed: int = 0) -> list[AssumptionCheck]:
+    """Positivity before and after treatment, then Markov and baseline sufficiency among the labelled controls.
+
+    `training` holds measurements that the surrogate was trained on, people by features. Without it the controls
+    stand for those.
+    """
+    treated, controls = data.treated, data.controls
+    remeasured = controls.where(~np.isnan(controls.features_post).any(axis=1))
+    before, after = (controls.features_pre, remeasured.features_post) if training is None else (training, training)
+    followed = remeasured.labeled
+    return [
+        check_positivity(treated.features_pre, before, seed, "positivity_pre"),
+        check_positivity(treated.features_post, after, seed, "positivity_post"),
+        *check_sufficiency(followed.features_pre, followed.features_post, followed.outcome, seed),
+    ]
+
+
+def check_positivity(
+    treated: np.ndarray, reference: np.ndarray, seed: int = 0, name: str = "positivity"
+) -> AssumptionCheck:
+    """Whether treated people's measurements occur in the reference, by a cross-validated classifier of the two."""
+    from sklearn.ensemble import HistGradientBoostingClassifier
+    from sklearn.metrics import roc_auc_score
+    from sklearn.model_selection import cross_val_predict
+
+    treated, reference = _table(treated, "treated"), _table(reference, "reference")
+    if treated.shape[1] != reference.shape[1]:
+        raise InputError(f"the treated have {treated.shape[1]} measurements and the reference {reference.shape[1]}")
+    n = min(len(treated), len(reference), MOST // 2)  # with equal groups, the odds are the ratio of densities
+    if n < FEWEST:
+        return AssumptionCheck(name, None, f"Not checked: it needs {FEWEST} people in each group, and one has {n}.")
+
+    rng = np.random.default_rng(seed)
+    x = np.concatenate([rng.choice(group, n, replace=False) for group in (treated, reference)])
+    is_treated = np.arange(2 * n) < n
+    model = HistGradientBoostingClassifier(
+        max_iter=50, max_depth=3, min_samples_leaf=5, l2_regularization=1, early_stopping=False, random_state=seed
+    )
+    ratio = np.exp(cross_val_predict(model, x, is_treated, cv=3, method="decision_function"))
+    weights = ratio[n:] / ratio[n:].mean()
+    auroc, outside = roc_auc_score(is_treated, ratio), np.mean(ratio[:n] > RARE)
+    figures = {
+        "auroc": auroc,
+        "outside": outside,
+        "effective_share": 1 / np.mean(weights**2),
+        "largest_weight": weights.max(),
+    }
+    summary = (
+        f"{outside:.0%} of the treated have measurements that are rare or absent in the reference group. A classifier "
+        f"tells the two apart with AUROC {auroc:.2f}, where 0.5 is chance."
+    )
+    return AssumptionCheck(name, bool(outside <= TOLERATED), summary, {k: float(v) for k, v in figures.items()})
+
+
+def check_sufficiency(
+    earlier: np.ndarray, later: np.ndarray, outcome: np.ndarray, seed: int = 0
+) -> list[AssumptionCheck]:
+    """On untreated people: whether either measurement alone predicts the outcome as well as both, on a held-out fifth.
+
+    Markov sufficiency says that the later one does, and baseline sufficiency that the earlier one does.
+    """
+    from sklearn.ensemble import HistGradientBoostingRegressor
+
+    earlier, later, outcome = _table(earlier, "earlier"), _table(later, "later"), _table(outcome, "outcome")
+    if not len(earlier) == len(later) == len(outcome) == outcome.size:
+        raise InputError(f"there are {len(earlier)} earlier rows, {len(later)} later ones and {outcome.size} outcomes")
+    alone = {"markov_sufficiency": (later, "earlier"), "baseline_sufficiency": (earlier, "later")}
+    people, outcome = np.random.default_rng(seed).permutation(len(outcome))[:MOST], outcome.ravel()
+    test, train = np.split(people, [len(people) // 5])
+    if len(people) < FEWEST or np.ptp(outcome[test]) == 0:
+        needs = f"{FEWEST} untreated people with both measurements, and outcomes that vary; there are {len(people)}"
+        return [AssumptionCheck(name, None, f"Not checked: it needs {needs}.") for name in alone]
+
+    def squared_errors(x: np.ndarray) -> np.ndarray:
+        model = HistGradientBoostingRegressor(max_leaf_nodes=15, early_stopping=False, random_state=seed)
+        return (model.fit(x[train], outcome[train]).predict(x[test]) - outcome[test]) ** 2 / outcome[test].var()
+
+    checks, with_both = [], squared_errors(np.column_stack([earlier, later]))
+    for name, (x, added) in alone.items():
+        gains = squared_errors(x) - with_both
+        gain, se = float(gains.mean()), float(gains.std(ddof=1) / np.sqrt(len(gains)))
+        z = gain / se if se > 1e-12 else 0.0
+        holds = z < CRITICAL_Z or gain < MATERIAL_GAIN
+        summary = f"Adding the {added} measurements changes the held-out R² by {gain:+.3f} (z = {z:.1f})."
+        checks.append(
+            AssumptionCheck(name, holds, summary if holds else f"{summary} {AT_STAKE}", {"gain": gain, "z": z})
+        )
+    return checks
+
+
+def _table(values: np.ndarray, name: str) -> np.ndarray:
+    """People by columns."""
+    try:
+        table = np.asarray(values, dtype=float)
+    except (TypeError, ValueError) as error:
+        raise InputError(f"`{name}` must hold numbers: {error}") from None
+    table = table[:, None] if table.ndim == 1 else table
+    if table.ndim != 2 or not table.shape[1]:
+        raise InputError(f"`{name}` must have a row for each person and at least one column, not shape {table.shape}")
+    if not np.isfinite(table).all():
+        raise InputError(f"`{name}` has a missing or infinite value in row {np.argwhere(~np.isfinite(table))[0, 0]}")
+    return table
