@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING, Any
 from causalarena.errors import InfrastructureError, InputError
 
 if TYPE_CHECKING:
-    from causalarena.api.authoring import list_plugins
+    from causalarena.api.authoring import check, list_plugins
     from causalarena.api.reading import export, leaderboard, load, ui
     from causalarena.api.running import run
     from causalarena.plugin import Context, Estimate, Estimator, NotApplicable, Sample, Scenario
@@ -20,6 +20,7 @@ __all__ = [
     "NotApplicable",
     "Sample",
     "Scenario",
+    "check",
     "export",
     "leaderboard",
     "list_plugins",

@@ -1,7 +1,7 @@
 """A sweep with every choice made, as plain data. It is stored with the results and needs no plugin code."""
 
 from collections.abc import Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from itertools import product
 from typing import Any
 
@@ -42,6 +42,15 @@ class Design:
     partners: dict[str, list[str]]
     """By scenario name, the names of the estimators that take its data."""
     published: list[PublishedValue]
+    plugins: list[str] = field(default_factory=list)
+    """The sweep's plugin files, for `replay`."""
+    stops: list[int] = field(default_factory=list)
+    """Under a precision target, each cell's number of replicates; `replicates` is then their upper limit."""
+
+    @property
+    def counts(self) -> list[int]:
+        """Each cell's number of replicates."""
+        return self.stops or [self.replicates] * len(self.cells)
 
     def scored(self, i: int, j: int) -> list[str]:
         """The estimands on which method `j` is scored in cell `i`."""
@@ -56,4 +65,5 @@ class Design:
 
     @property
     def fits(self) -> int:
-        return sum(1 for _ in self.pairs()) * self.replicates
+        counts = self.counts
+        return sum(counts[i] for i, _, _ in self.pairs())

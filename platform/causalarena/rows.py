@@ -1,9 +1,18 @@
 """The record of one fit for one estimand, as it travels from a worker to the store."""
 
-from collections.abc import Mapping
-from typing import NamedTuple
+import json
+from collections.abc import Mapping, Sequence
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from causalarena.measure_names import DIAGNOSTIC
 
 FAILED = ("error", "timeout", "crashed")
+TEXT = ("cell", "method", "estimand", "status", "message", "data_hash", "device", "versions")
+
+Columns = dict[str, Any]
+"""Rows by column: sequences of text, and arrays of numbers with NaN for none. `pandas.DataFrame` takes them."""
 
 
 class Scores(NamedTuple):
@@ -34,4 +43,18 @@ class Row(NamedTuple):
     message: str | None
     device: str
     data_hash: str | None
+    simulation_seconds: float | None
     diagnostics: Mapping[str, float]
+
+
+def columns_of(rows: Sequence[tuple], versions: Mapping[str, str]) -> Columns:
+    """Workers do this, so that the one driver handles no row singly."""
+    fields = dict(zip(Row._fields, zip(*rows, strict=True), strict=True))
+    diagnostics = fields.pop("diagnostics")
+    fields["versions"] = (json.dumps(versions, sort_keys=True),) * len(rows)
+    for name in dict.fromkeys(name for values in diagnostics for name in values):
+        fields[DIAGNOSTIC + name] = tuple(values.get(name) for values in diagnostics)
+    return {
+        name: values if name in TEXT else np.array(values, np.int32 if name == "replicate" else float)
+        for name, values in fields.items()
+    }

@@ -66,11 +66,11 @@ def _run_missing(sweep: Sweep, store: Store, placement: Placement, progress: boo
         return 0
     variants = {variant.key: variant for variant in (*design.cells, *design.methods)}
     with closing(run_blocks(sweep, blocks, placement)) as outcomes, progress_bar(fits, progress) as advance:
-        for count, outcome in enumerate(outcomes):
+        for count, batch in enumerate(outcomes):
             if not count:  # until now, a run that cannot start leaves the folder as it was
                 store.save_design(design)
-            store.append(outcome.rows, outcome.versions, design, variants)
-            advance(outcome.fits, outcome.failed)
+            store.append([outcome.columns for outcome in batch], design, variants)
+            advance(sum(outcome.fits for outcome in batch), sum(outcome.failed for outcome in batch))
     return fits
 
 

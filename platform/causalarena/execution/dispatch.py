@@ -31,7 +31,7 @@ BUSY_NOTICE_SECONDS = 30.0
 logger = logging.getLogger(__name__)
 
 
-def run_on_ray(sweep: Sweep, terms: Terms, blocks: list[Block], placement: Placement) -> Iterator[Outcome]:
+def run_on_ray(sweep: Sweep, terms: Terms, blocks: list[Block], placement: Placement) -> Iterator[list[Outcome]]:
     """Use the Ray that this process is connected to, or else a local one for the length of the run."""
     with ExitStack() as stack:
         for name in {name for found in sweep.fingerprints for name in found.by_value} & set(sys.modules):
@@ -77,7 +77,7 @@ class _Dispatcher:
         self.nodes, self.surveyed, self.last_news = _nodes(), monotonic(), monotonic()
         self.homeless_since: dict[Crew, float] = {}
 
-    def run(self) -> Iterator[Outcome]:
+    def run(self) -> Iterator[list[Outcome]]:
         self.fill()
         while crews := {ref: crew for crew in self.backlogs for ref in (*crew.busy, *crew.starting)}:
             finished, _ = ray.wait(list(crews), timeout=SURVEY_SECONDS)
@@ -86,7 +86,7 @@ class _Dispatcher:
                 self.survey()
             self.fill()
             if outcome:
-                yield outcome
+                yield [outcome]
 
     def slots(self, crew: Crew) -> int:
         return sum(node.slots(crew.need) for node in self.nodes)

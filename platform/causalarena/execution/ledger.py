@@ -30,6 +30,7 @@ class Draw:
     diagnostics: dict[str, float] = field(default_factory=dict)
     data_hash: str | None = None
     failure: Failure | None = None
+    seconds: float | None = None
 
 
 class Ledger:
@@ -87,7 +88,7 @@ class Ledger:
         status, message = verdict
         keys = (cell.key, entrant.method.key, estimand, draw.replicate)
         device = self.device if entrant.method.gpus else "cpu"
-        return (*keys, status, *scores, *times, message, device, draw.data_hash, diagnostics)
+        return (*keys, status, *scores, *times, message, device, draw.data_hash, draw.seconds, diagnostics)
 
 
 def failure_of(error: BaseException, status: str) -> Failure:

@@ -16,8 +16,8 @@ from causalarena.sweep.loading import Sweep
 logger = logging.getLogger(__name__)
 
 
-def run_blocks(sweep: Sweep, blocks: list[Block], placement: Placement) -> Generator[Outcome, None, None]:
-    """Yield each task's rows as it finishes."""
+def run_blocks(sweep: Sweep, blocks: list[Block], placement: Placement) -> Generator[list[Outcome], None, None]:
+    """Yield tasks' outcomes as they finish, several at once where many workers run."""
     libraries = {"numpy"}.union(*(found.libraries for found in sweep.fingerprints))
     terms = Terms(sweep.design.seed, sweep.design.level, tuple(sorted(libraries)))
     if placement.workers == 0:
@@ -28,7 +28,7 @@ def run_blocks(sweep: Sweep, blocks: list[Block], placement: Placement) -> Gener
         yield from run_on_ray(sweep, terms, blocks, placement)
 
 
-def _run_here(sweep: Sweep, terms: Terms, blocks: list[Block], placement: Placement) -> Iterator[Outcome]:
+def _run_here(sweep: Sweep, terms: Terms, blocks: list[Block], placement: Placement) -> Iterator[list[Outcome]]:
     if sweep.timeout:
         logger.warning("The timeout is not enforced without workers.")
     wants_gpu = placement.gpus != "off" and any(block.gpus for block in blocks)
@@ -40,5 +40,5 @@ def _run_here(sweep: Sweep, terms: Terms, blocks: list[Block], placement: Placem
                 # Tasks run one at a time here, so there is nobody to share the GPU with.
                 outcome = run_task(terms, task, Watch(), "cuda" if need.gpus else "cpu")
                 backlog.note(outcome.fits, outcome.seconds, outcome.left_of(task))
-                yield outcome
+                yield [outcome]
     note_imported_sources()

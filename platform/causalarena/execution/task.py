@@ -8,11 +8,13 @@ from time import perf_counter
 from causalarena.execution.answers import BadAnswer, diagnostics_of, truth_of
 from causalarena.execution.copying import own_copy
 from causalarena.execution.devices import limited_threads
-from causalarena.execution.ledger import NO_TRUTH, Draw, Ledger, failure_of
+from causalarena.execution.ledger import NO_TRUTH, Draw, Failure, Ledger, failure_of
 from causalarena.execution.watch import Watch
 from causalarena.plugin import Context
 from causalarena.plugin.context import SharedSteps
 from causalarena.plugin.digest import Digest
+from causalarena.plugin.sources import engine_version
+from causalarena.rows import Columns, columns_of
 from causalarena.sweep.blocks import SIMULATION, Block, Entrant, Position, is_batched
 from causalarena.sweep.variants import Cell
 
@@ -30,10 +32,8 @@ class Terms:
 
 @dataclass(frozen=True)
 class Outcome:
-    rows: list[tuple]
-    """The fields of `Row`, as plain tuples, which pickle several times faster."""
+    columns: Columns
     device: str
-    versions: dict[str, str]
     fits: int
     failed: int
     seconds: float
@@ -47,10 +47,10 @@ class Outcome:
 
 def run_task(terms: Terms, blocks: list[Block], watch: Watch, device: str = "cpu") -> Outcome:
     with limited_threads(blocks[0].cpus):
-        return _Task(terms, watch, device).run(blocks)
+        return Task(terms, watch, device).run(blocks)
 
 
-class _Task:
+class Task:
     def __init__(self, terms: Terms, watch: Watch, device: str) -> None:
         self.terms, self.watch, self.device = terms, watch, device
         self.steps = SharedSteps(off_the_clock=watch.off_the_clock)
@@ -72,10 +72,10 @@ class _Task:
     def outcome(self, started: float, replicate: int) -> Outcome:
         loaded = {name: getattr(sys.modules.get(name), "__version__", None) for name in self.terms.libraries}
         versions = {name: str(version) for name, version in loaded.items() if version}
-        versions["python"] = sys.version.split()[0]
-        seconds = perf_counter() - started
+        versions |= {"python": sys.version.split()[0], "causalarena": engine_version()}
         ledger, reached = self.ledger, (self.index, replicate)
-        return Outcome(ledger.rows, self.device, versions, ledger.fits, ledger.failed, seconds, reached)
+        columns = columns_of(ledger.rows, versions)
+        return Outcome(columns, self.device, ledger.fits, ledger.failed, perf_counter() - started, reached)
 
     def run_stack(self, replicates: range) -> None:
         for i, (cell, entrants) in enumerate(self.block.cells):
@@ -101,18 +101,22 @@ class _Task:
         device = self.device if gpus else "cpu"
         return Context(self.terms.seed, replicate, self.terms.level, device, stream, self.steps)
 
+    def failure(self, error: BaseException, status: str) -> Failure:
+        return failure_of(error, status)
+
     def simulate(self, cell: Cell, replicate: int, position: Position) -> Draw:
         if position in self.block.fatal:
             return Draw(replicate, failure=self.block.fatal[position])
         self.watch.start(self.index, position, replicate, fits=0)
-        scenario = cell.scenario
+        scenario, started = cell.scenario, perf_counter()
         try:
             sample = scenario.simulate(self.context(cell.stream, replicate, scenario.gpus))
             truth = truth_of(sample, scenario.estimands)
             diagnostics = diagnostics_of(sample.diagnostics)
-            return Draw(replicate, sample.data, truth, diagnostics, Digest().of(sample.data).hex()[:16])
+            data_hash = Digest().of(sample.data).hex()[:16]
+            return Draw(replicate, sample.data, truth, diagnostics, data_hash, seconds=perf_counter() - started)
         except BaseException as error:
-            return Draw(replicate, failure=failure_of(error, "scenario_error"))
+            return Draw(replicate, failure=self.failure(error, "scenario_error"))
 
     def fit(self, cell: Cell, entrant: Entrant, draws: Sequence[Draw], position: Position) -> None:
         method = entrant.method
@@ -121,7 +125,7 @@ class _Task:
             datasets = [own_copy(draw.data) for draw in draws]
         except Exception as error:
             for draw in draws:
-                self.ledger.record_failure(cell, entrant, draw, failure_of(error, "scenario_error"))
+                self.ledger.record_failure(cell, entrant, draw, self.failure(error, "scenario_error"))
             return
         failure = None
         self.watch.start(self.index, position, draws[0].replicate, fits=len(draws))
@@ -131,7 +135,7 @@ class _Task:
             if len(answers) != len(draws):
                 raise BadAnswer(f"estimate_many returned {len(answers)} answers for {len(draws)} data sets")
         except BaseException as error:
-            failure = failure_of(error, "error")
+            failure = self.failure(error, "error")
         finally:
             self.watch.stop()
         seconds = (perf_counter() - started - sum([context.waited_seconds for context in contexts])) / len(draws)

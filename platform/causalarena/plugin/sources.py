@@ -4,7 +4,9 @@ import site
 import sys
 import sysconfig
 from contextlib import suppress
+from functools import cache
 from importlib.machinery import ModuleSpec, PathFinder
+from importlib.metadata import version
 from pathlib import Path
 from typing import NamedTuple
 
@@ -24,12 +26,19 @@ LIBRARY_FOLDERS = (
 _as_imported: dict[str, tuple[ModuleSpec, bytes]] = {}
 
 
+@cache
+def engine_version() -> str:
+    return version(ENGINE)
+
+
+def is_installed(place: object) -> bool:
+    return str(place).startswith(LIBRARY_FOLDERS) or "site-packages" in str(place)
+
+
 def is_own(spec: ModuleSpec) -> bool:
     """Whether a module is neither the engine, nor the standard library, nor an installed package."""
     places = [spec.origin] if spec.has_location else list(spec.submodule_search_locations or ())
-    return spec.name.partition(".")[0] != ENGINE and any(
-        not str(place).startswith(LIBRARY_FOLDERS) and "site-packages" not in str(place) for place in places
-    )
+    return spec.name.partition(".")[0] != ENGINE and not all(map(is_installed, places))
 
 
 def locate(name: str) -> ModuleSpec | None:

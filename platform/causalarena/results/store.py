@@ -22,10 +22,9 @@ from pydantic_core import to_json
 from causalarena.design import Design, Variant
 from causalarena.errors import InfrastructureError, InputError, describe
 from causalarena.measure_names import DIAGNOSTIC
-from causalarena.rows import Row
+from causalarena.rows import TEXT, Columns, Row
 
 FORMAT = 1
-TEXT = ("cell", "method", "estimand", "status", "message", "data_hash", "device", "versions")
 SCHEMA = pa.schema(
     (name, pa.string() if name in TEXT else pa.int32() if name == "replicate" else pa.float64())
     for name in (*Row._fields[:-1], "versions")
@@ -79,22 +78,10 @@ class Store:
             ) from error
         raise InputError(f"{self.folder} has format {manifest['format']}, which needs a newer causalarena")
 
-    def append(
-        self,
-        rows: Sequence[tuple],
-        versions: Mapping[str, str],
-        design: Design,
-        variants: Mapping[str, Variant],
-    ) -> None:
+    def append(self, batch: Sequence[Columns], design: Design, variants: Mapping[str, Variant]) -> None:
         """Write one part. Its metadata describes its keys, so it stays readable once they are superseded."""
-        *columns, diagnostics = zip(*rows, strict=True)
-        made_with = json.dumps({**versions, "causalarena": version("causalarena")}, sort_keys=True)
-        arrays = [*columns, pa.repeat(made_with, len(rows))]
-        table = pa.table(arrays, schema=SCHEMA)
-        for name in dict.fromkeys(name for values in diagnostics for name in values):
-            column = pa.array([values.get(name) for values in diagnostics], pa.float64())
-            table = table.append_column(DIAGNOSTIC + name, column)
-        described = {key: variants[key] for key in {*columns[0], *columns[1]}}
+        table = pa.concat_tables(map(_table, batch), promote_options="default")
+        described = {key: variants[key] for key in {*table["cell"].unique().to_pylist(), *table["method"].unique().to_pylist()}}
         about = {"format": FORMAT, "seed": design.seed, "level": design.level, "variants": described}
         with _atomically(self._parts / f"{time.time_ns()}-{uuid4().hex[:8]}.parquet") as file:
             pq.write_table(
@@ -134,6 +121,15 @@ class Store:
         fits = self.fits(design, ["cell", "method", "replicate"])
         replicates = fits.replicate.to_numpy()
         return {pair: replicates[rows] for pair, rows in fits.groupby(["cell", "method"]).indices.items()}
+
+
+def _table(columns: Columns) -> pa.Table:
+    return pa.table(
+        {
+            name: pa.array(values, pa.string()) if name in TEXT else pa.array(values, from_pandas=True)
+            for name, values in columns.items()
+        }
+    )
 
 
 @contextmanager

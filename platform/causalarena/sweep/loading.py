@@ -19,7 +19,6 @@ from causalarena.plugin.fingerprint import Fingerprint
 from causalarena.plugin.sources import Source
 from causalarena.sweep.document import Document, read_document
 from causalarena.sweep.grid import Grid, read_grid
-from causalarena.sweep.published import read_published
 from causalarena.sweep.validation import validate
 from causalarena.sweep.variants import Cell, Expansion, Method
 
@@ -75,7 +74,7 @@ def load_sweep(source: str | Path | Mapping[str, Any] | None, overrides: Mapping
 @contextmanager
 def load_plugins(document: Document, plugins: list[Any]) -> Iterator[Registry]:
     """The installed plugins, with those of the given files and classes."""
-    paths = {i: document.resolve("plugins", p) for i, p in enumerate(plugins) if isinstance(p, str | Path)}
+    paths = _files(document, plugins)
     files = list(paths.values())
     registry = Registry()
     with importing_from(files):
@@ -90,6 +89,10 @@ def load_plugins(document: Document, plugins: list[Any]) -> Iterator[Registry]:
             except InputError as error:
                 raise document.fault(("plugins", position), str(error)) from error.__cause__
         yield registry
+
+
+def _files(document: Document, plugins: list[Any]) -> dict[int, Path]:
+    return {i: document.resolve("plugins", p) for i, p in enumerate(plugins) if isinstance(p, str | Path)}
 
 
 def _build(document: Document, settings: Settings, registry: Registry) -> Sweep:
@@ -112,8 +115,11 @@ def _build(document: Document, settings: Settings, registry: Registry) -> Sweep:
         methods=[variant for variant, _ in methods],
         partners=partners,
         published=[],
+        plugins=[str(file) for file in _files(document, settings.plugins).values()],
     )
     if settings.published is not None:
+        from causalarena.sweep.published import read_published  # it imports pandas, which workers never need
+
         try:
             published = read_published(document.resolve("published", settings.published), design)
         except InputError as error:
