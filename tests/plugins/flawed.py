@@ -143,7 +143,7 @@ class Shifted(Average):
 
 class ShiftedByDesign(Shifted):
     name = "shifted-by-design"
-    biased_on = {"skewed": "it adds a constant"}  # noqa: RUF012
+    biased_on = {"skewed": "it adds a constant"}
 
 
 class GlobalNumpy(Average):
@@ -226,7 +226,7 @@ class Reversed(Batched):
     def estimate(self, data, context):
         return self.estimate_many([data], [context])[0]
 
-    biased_on = {"skewed": "its stacks are out of order"}  # noqa: RUF012
+    biased_on = {"skewed": "its stacks are out of order"}
 
 
 class Narrow(Average):

@@ -5,7 +5,6 @@ import os
 import time
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
-from importlib.metadata import version
 from pathlib import Path
 from typing import BinaryIO
 from uuid import uuid4
@@ -21,7 +20,6 @@ from pydantic_core import to_json
 
 from causalarena.design import Design, Variant
 from causalarena.errors import InfrastructureError, InputError, describe
-from causalarena.measure_names import DIAGNOSTIC
 from causalarena.rows import TEXT, Columns, Row
 
 FORMAT = 1
@@ -81,7 +79,8 @@ class Store:
     def append(self, batch: Sequence[Columns], design: Design, variants: Mapping[str, Variant]) -> None:
         """Write one part. Its metadata describes its keys, so it stays readable once they are superseded."""
         table = pa.concat_tables(map(_table, batch), promote_options="default")
-        described = {key: variants[key] for key in {*table["cell"].unique().to_pylist(), *table["method"].unique().to_pylist()}}
+        keys = {*table["cell"].unique().to_pylist(), *table["method"].unique().to_pylist()}
+        described = {key: variants[key] for key in keys}
         about = {"format": FORMAT, "seed": design.seed, "level": design.level, "variants": described}
         with _atomically(self._parts / f"{time.time_ns()}-{uuid4().hex[:8]}.parquet") as file:
             pq.write_table(

@@ -1,5 +1,6 @@
 """A sweep as plain data, and where in its file each value stands."""
 
+import logging
 import os
 from collections.abc import Mapping
 from dataclasses import dataclass
@@ -47,7 +48,12 @@ class Document:
 
 def bundled_sweeps() -> dict[str, Path]:
     """The YAML files of the packages that register under `causalarena.sweeps`, by stem."""
-    folders = (Path(str(files(point.module))) for point in entry_points(group="causalarena.sweeps"))
+    folders = []
+    for point in entry_points(group="causalarena.sweeps"):
+        try:
+            folders.append(Path(str(files(point.module))))
+        except (Exception, SystemExit) as error:
+            logging.getLogger(__name__).warning("cannot load the sweeps of %s: %s", point.module, describe(error))
     return {file.stem: file for folder in folders for file in sorted(folder.glob("*.yaml"))}
 
 
