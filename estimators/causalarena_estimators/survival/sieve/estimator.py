@@ -1,0 +1,59 @@
+from typing import Literal
+
+import numpy as np
+
+from causalarena import Context, Estimate, Estimator
+from causalarena.exhibits import Exhibit
+from causalarena.problems import Visits
+from causalarena_estimators.survival.artificial_censoring import STRICTLY
+from causalarena_estimators.survival.exhibits import overlap
+from causalarena_estimators.survival.likelihood import CannotEstimate
+from causalarena_estimators.survival.sieve.averaging import average_effect, model_average
+from causalarena_estimators.survival.sieve.decisions import Decisions
+from causalarena_estimators.survival.sieve.dictionary import Dictionary
+from causalarena_estimators.survival.sieve.equations import Equations
+from causalarena_estimators.survival.sieve.gaps import planned_lengths
+
+
+class Sieve(Estimator[Visits]):
+    """G-estimation of a psi that may depend on any covariate, on history and on time, by averaging over blips.
+
+    Assumes no unmeasured confounding, a blip near the span of the dictionary, and correct models for treatment,
+    which is flexible, and for dropout. With `horizon: visit` dropout needs no model.
+    """
+
+    name = "gest-sieve"
+    estimands = ("psi", "average_psi")
+
+    modifiers: list[str] | None = None
+    """The covariates that psi may depend on; all by default. The others still count as confounders."""
+    horizon: Literal["end", "visit"] = "end"
+    """How far each decision is followed: to the end of follow-up, or only to the next visit."""
+
+    def estimate(self, data: Visits, context: Context) -> list[Estimate]:
+        planned = planned_lengths(data, context.rng)
+        self._check(data, planned)
+        dictionary = Dictionary(data)
+        blips = dictionary.blips(list(data.covariates) if self.modifiers is None else self.modifiers)
+        to_the_end = self.horizon == "end" and not data.is_first.all()
+        evidence = Equations(data, blips, Decisions(data, dictionary), planned, to_the_end=to_the_end).solve()
+        coefficients, constant = model_average(evidence, blips.needs)
+        diagnostics = {"terms": len(coefficients), "chance_constant": constant}
+        return [
+            Estimate("psi", coefficients @ blips.terms, diagnostics=diagnostics),
+            Estimate("average_psi", *average_effect(evidence, coefficients)),
+        ]
+
+    def explain(self, data: Visits, context: Context) -> list[Exhibit]:
+        decisions, propensity = Decisions(data, Dictionary(data)), np.zeros(len(data))
+        propensity[decisions.rows] = decisions.probability
+        return [overlap(data, propensity)]
+
+    def _check(self, data: Visits, planned: np.ndarray) -> None:
+        for name in self.modifiers or ():
+            if name not in data.covariates:
+                raise CannotEstimate(f"the modifier {name!r} is none of the covariates {list(data.covariates)}")
+        if len(set(data.treatment[data.event])) < 2:
+            raise CannotEstimate("the effect is not identified: there are no events among the treated or the untreated")
+        if ((data.stop - data.start) * STRICTLY >= planned)[data.event].mean() > 0.5:
+            raise CannotEstimate("most events fall exactly on a visit; the sieve needs their times within intervals")
