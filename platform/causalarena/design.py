@@ -43,7 +43,6 @@ class Design:
     """By scenario name, the names of the estimators that take its data."""
     published: list[PublishedValue]
     plugins: list[str] = field(default_factory=list)
-<<<<<<< ours
     """The sweep's plugin files, for `replay`."""
     stops: list[int] = field(default_factory=list)
     """Under a precision target, each cell's number of replicates; `replicates` is then their upper limit."""
@@ -52,9 +51,6 @@ class Design:
     def counts(self) -> list[int]:
         """Each cell's number of replicates."""
         return self.stops or [self.replicates] * len(self.cells)
-=======
-    """The plugin files, where `replay` looks for them."""
->>>>>>> theirs
 
     def scored(self, i: int, j: int) -> list[str]:
         """The estimands on which method `j` is scored in cell `i`."""

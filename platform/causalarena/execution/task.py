@@ -102,10 +102,6 @@ class Task:
         return Context(self.terms.seed, replicate, self.terms.level, device, stream, self.steps)
 
     def failure(self, error: BaseException, status: str) -> Failure:
-<<<<<<< ours
-=======
-        """A replay overrides this, to keep the exception."""
->>>>>>> theirs
         return failure_of(error, status)
 
     def simulate(self, cell: Cell, replicate: int, position: Position) -> Draw:

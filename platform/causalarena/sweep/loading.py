@@ -115,11 +115,7 @@ def _build(document: Document, settings: Settings, registry: Registry) -> Sweep:
         methods=[variant for variant, _ in methods],
         partners=partners,
         published=[],
-<<<<<<< ours
         plugins=[str(file) for file in _files(document, settings.plugins).values()],
-=======
-        plugins=[str(document.resolve("plugins", p)) for p in settings.plugins if isinstance(p, str | Path)],
->>>>>>> theirs
     )
     if settings.published is not None:
         from causalarena.sweep.published import read_published  # it imports pandas, which workers never need
