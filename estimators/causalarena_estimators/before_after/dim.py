@@ -1,5 +1,6 @@
 from causalarena import Context, Estimate, Estimator
 from causalarena.problems import BeforeAfter
+from causalarena_estimators.before_after.biases import NO_WEIGHTS
 from causalarena_estimators.before_after.means import sum_of_means
 
 
@@ -11,6 +12,7 @@ class DifferenceInMeans(Estimator[BeforeAfter]):
 
     name = "dim"
     estimands = ("att",)
+    biased_on = NO_WEIGHTS
 
     def estimate(self, data: BeforeAfter, context: Context) -> Estimate:
         return sum_of_means(

@@ -1,5 +1,6 @@
 from causalarena import Context, Estimate, Estimator
 from causalarena.problems import BeforeAfter
+from causalarena_estimators.before_after.biases import NO_LABELS
 from causalarena_estimators.before_after.means import sum_of_means
 
 
@@ -12,6 +13,7 @@ class Naive(Estimator[BeforeAfter]):
 
     name = "naive"
     estimands = ("att",)
+    biased_on = NO_LABELS
 
     def estimate(self, data: BeforeAfter, context: Context) -> Estimate:
         return sum_of_means({"treated people": data.treated.pred_post - data.treated.pred_pre})

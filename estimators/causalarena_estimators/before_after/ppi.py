@@ -2,6 +2,7 @@ import numpy as np
 
 from causalarena import Context, Estimate, Estimator
 from causalarena.problems import BeforeAfter
+from causalarena_estimators.before_after.biases import NO_WEIGHTS
 from causalarena_estimators.before_after.means import sum_of_means
 
 
@@ -14,6 +15,7 @@ class PredictionPowered(Estimator[BeforeAfter]):
 
     name = "ppi"
     estimands = ("att",)
+    biased_on = NO_WEIGHTS
 
     def estimate(self, data: BeforeAfter, context: Context) -> Estimate:
         return prediction_powered(data, weights=1.0)

@@ -1,11 +1,13 @@
 import numpy as np
 
 from causalarena import Context, Estimate, Estimator
+from causalarena.exhibits import Exhibit
 from causalarena.problems import BeforeAfter
+from causalarena_estimators.before_after.biases import HIDDEN_CONFOUNDING
 from causalarena_estimators.before_after.common_form import common_form, labeled_groups
 from causalarena_estimators.before_after.features import MOST_FOR_PRODUCTS, products, side_by_side, standardised
 from causalarena_estimators.before_after.ridge import ridge
-from causalarena_estimators.before_after.weights import density_ratio, describe
+from causalarena_estimators.before_after.weights import baseline_weights, describe, spread
 
 
 class Recalibrated(Estimator[BeforeAfter]):
@@ -18,6 +20,7 @@ class Recalibrated(Estimator[BeforeAfter]):
 
     name = "ppi-recalibrated"
     estimands = ("att",)
+    biased_on = HIDDEN_CONFOUNDING
 
     shift: bool = False
 
@@ -36,8 +39,11 @@ class Recalibrated(Estimator[BeforeAfter]):
         change = (treated.pred_post + g) - (treated.pred_pre + h)
         if not self.shift:
             return common_form(data, change, residuals, control_residuals, context.level)
-        weights = density_ratio(treated.features_pre, controls.features_pre)
+        weights = baseline_weights(data)
         return common_form(data, change, residuals, weights * control_residuals, context.level, **describe(weights))
+
+    def explain(self, data: BeforeAfter, context: Context) -> list[Exhibit]:
+        return [spread(baseline_weights(data))] if self.shift else []
 
 
 def _features(predictions: np.ndarray, x: np.ndarray, width: float) -> np.ndarray:

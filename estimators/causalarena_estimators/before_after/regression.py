@@ -2,6 +2,7 @@ import numpy as np
 
 from causalarena import Context, Estimate, Estimator, NotApplicable
 from causalarena.problems import BeforeAfter
+from causalarena_estimators.before_after.biases import NO_WEIGHTS
 from causalarena_estimators.before_after.common_form import labeled_groups
 from causalarena_estimators.before_after.features import orthonormal, standardised
 
@@ -15,6 +16,7 @@ class Regression(Estimator[BeforeAfter]):
 
     name = "regression"
     estimands = ("att",)
+    biased_on = NO_WEIGHTS
 
     def estimate(self, data: BeforeAfter, context: Context) -> Estimate:
         labeled, controls = labeled_groups(data, fewest=2)

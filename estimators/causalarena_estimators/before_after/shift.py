@@ -3,10 +3,12 @@
 import numpy as np
 
 from causalarena import Context, Estimate, Estimator
+from causalarena.exhibits import Exhibit
 from causalarena.problems import BeforeAfter
+from causalarena_estimators.before_after.biases import HIDDEN_CONFOUNDING, NO_LABELS
 from causalarena_estimators.before_after.means import require, require_remeasured, sum_of_means
 from causalarena_estimators.before_after.ppi import prediction_powered
-from causalarena_estimators.before_after.weights import density_ratio, describe
+from causalarena_estimators.before_after.weights import baseline_weights, density_ratio, describe, spread
 
 
 class Shift(Estimator[BeforeAfter]):
@@ -18,10 +20,14 @@ class Shift(Estimator[BeforeAfter]):
 
     name = "ppi-shift"
     estimands = ("att",)
+    biased_on = HIDDEN_CONFOUNDING
 
     def estimate(self, data: BeforeAfter, context: Context) -> Estimate:
-        weights = density_ratio(data.treated.features_pre, data.controls.labeled.features_pre)
+        weights = baseline_weights(data)
         return prediction_powered(data, weights, **describe(weights))
+
+    def explain(self, data: BeforeAfter, context: Context) -> list[Exhibit]:
+        return [spread(baseline_weights(data))]
 
 
 class ShiftUnlabeled(Estimator[BeforeAfter]):
@@ -33,6 +39,7 @@ class ShiftUnlabeled(Estimator[BeforeAfter]):
 
     name = "ppi-shift-unlabeled"
     estimands = ("att",)
+    biased_on = NO_LABELS
 
     def estimate(self, data: BeforeAfter, context: Context) -> Estimate:
         treated, controls = data.treated, data.controls.labeled

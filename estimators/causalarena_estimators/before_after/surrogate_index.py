@@ -1,5 +1,6 @@
 from causalarena import Context, Estimate, Estimator
 from causalarena.problems import BeforeAfter
+from causalarena_estimators.before_after.biases import NO_LABELS
 from causalarena_estimators.before_after.means import require_remeasured, sum_of_means
 
 
@@ -12,6 +13,7 @@ class SurrogateIndex(Estimator[BeforeAfter]):
 
     name = "surrogate-index"
     estimands = ("att",)
+    biased_on = NO_LABELS
 
     def estimate(self, data: BeforeAfter, context: Context) -> Estimate:
         require_remeasured(data.controls.pred_post)

@@ -2,6 +2,7 @@ import numpy as np
 
 from causalarena import Context, Estimate, Estimator
 from causalarena.problems import BeforeAfter
+from causalarena_estimators.before_after.biases import NO_WEIGHTS
 from causalarena_estimators.before_after.common_form import common_form, labeled_groups
 
 
@@ -15,6 +16,7 @@ class Tuned(Estimator[BeforeAfter]):
 
     name = "ppi-tuned"
     estimands = ("att",)
+    biased_on = NO_WEIGHTS
 
     def estimate(self, data: BeforeAfter, context: Context) -> Estimate:
         treated, (labeled, controls) = data.treated, labeled_groups(data, fewest=5)

@@ -3,6 +3,8 @@
 import numpy as np
 
 from causalarena import NotApplicable
+from causalarena.exhibits import Histogram
+from causalarena.problems import BeforeAfter
 from causalarena_estimators.before_after.features import standardised
 from causalarena_estimators.before_after.means import require
 
@@ -19,6 +21,18 @@ def density_ratio(treated: np.ndarray, controls: np.ndarray) -> np.ndarray:
         raise NotApplicable("the measurements separate the treated from the controls, so no weights make them alike")
     odds = np.exp(log_odds[n:] - log_odds[n:].max())
     return odds / odds.mean()
+
+
+def baseline_weights(data: BeforeAfter) -> np.ndarray:
+    return density_ratio(data.treated.features_pre, data.controls.labeled.features_pre)
+
+
+def spread(weights: np.ndarray) -> Histogram:
+    caption = (
+        "They make the controls' baseline measurements resemble the treated people's, and average 1. "
+        "A long right tail means that a few controls decide the correction."
+    )
+    return Histogram("Weights of the controls", caption, "weight", {"controls": weights}, logarithmic=True)
 
 
 def describe(weights: np.ndarray, suffix: str = "") -> dict[str, float]:
