@@ -42,16 +42,15 @@ def test_the_sweep_gives_the_average_of_every_model_fitted_alone(seed, terms):
         chance *= 0.3 if subset.sum() == 1 else 0.7 / (terms - 1) / alike[subset.sum()]
         weights.append(chance * multivariate_normal(cov=prior + noise).pdf(observed))
         means.append(prior @ np.linalg.solve(prior + noise, observed))
-    mean, constant = model_average(Evidence(information, information @ observed), needs)
+    mean = model_average(Evidence(information, information @ observed), needs)
     assert mean == pytest.approx(np.average(means, axis=0, weights=weights), abs=1e-8)
-    assert constant == pytest.approx(sum(weights[:2]) / sum(weights))
 
 
 def test_among_200_terms_the_few_that_matter_are_found_with_their_parents():
     truth, needs = np.zeros(200), np.zeros((200, 200), bool)
     truth[[0, 77, 199]], needs[199, [5, 6]] = (0.5, 0.3, -0.3), True
     observed = truth + np.random.default_rng(0).normal(0, 0.03, 200)
-    mean, _ = model_average(Evidence(np.eye(200) / 0.03**2, observed / 0.03**2), needs)
+    mean = model_average(Evidence(np.eye(200) / 0.03**2, observed / 0.03**2), needs)
     assert mean == pytest.approx(truth, abs=0.06)
     assert mean[[5, 6]].all()
 

@@ -32,8 +32,8 @@ def average_effect(evidence: Evidence, averaged: np.ndarray) -> tuple[float, flo
     return covariance[0] @ evidence.score, covariance[0, 0] ** 0.5
 
 
-def model_average(evidence: Evidence, needs: np.ndarray) -> tuple[np.ndarray, float]:
-    """The posterior mean of the coefficients, and the chance that the blip is constant.
+def model_average(evidence: Evidence, needs: np.ndarray) -> np.ndarray:
+    """The posterior mean of the coefficients.
 
     The models are the subsets of a shortlist, so their number is bounded. Each term in turn is swept into a copy of
     every model so far, which solves them all in a few array operations.
@@ -57,7 +57,7 @@ def model_average(evidence: Evidence, needs: np.ndarray) -> tuple[np.ndarray, fl
     weight /= weight.sum()
     mean = np.zeros(len(needs))
     mean[listed] = weight @ (tableau[:, :-1, -1] * included)
-    return mean, weight[: len(SIZES)].sum()
+    return mean
 
 
 def _shortlist(evidence: Evidence, needs: np.ndarray) -> np.ndarray:

@@ -99,7 +99,8 @@ def _scaled(terms: Iterable[np.ndarray]) -> list[np.ndarray]:
 
 
 def _bumps(x: np.ndarray, count: int) -> list[np.ndarray]:
-    knots, spacing = np.linspace(*np.quantile(x, [0.01, 0.99]), count, retstep=True)
+    low, high = np.quantile(x, [0.01, 0.99])
+    knots, spacing = np.linspace(low, high, count, retstep=True)
     if spacing < 1e-9:
         return []
     bumps = np.exp(-0.5 * np.minimum(((x - knots[:, None]) / spacing) ** 2, 50))

@@ -34,7 +34,7 @@ class Equations:
         coefficients[0] = np.clip(self._decisions.residual @ residual / (self._decisions.variance @ slope), -1, 1)
         for step in range(MAX_STEPS):
             evidence = self.linearised(coefficients)
-            move = model_average(evidence, self._blips.needs)[0] - coefficients
+            move = model_average(evidence, self._blips.needs) - coefficients
             if (length := move @ evidence.information @ move) < SETTLED:
                 break
             # The equations are step functions of psi, so full moves could circle for ever.

@@ -32,15 +32,15 @@ class Sieve(Estimator[Visits]):
 
     def estimate(self, data: Visits, context: Context) -> list[Estimate]:
         planned = planned_lengths(data, context.rng)
-        self._check(data, planned)
         dictionary = Dictionary(data)
+        decisions = Decisions(data, dictionary)
+        self._check(data, planned)
         blips = dictionary.blips(list(data.covariates) if self.modifiers is None else self.modifiers)
         to_the_end = self.horizon == "end" and not data.is_first.all()
-        evidence = Equations(data, blips, Decisions(data, dictionary), planned, to_the_end=to_the_end).solve()
-        coefficients, constant = model_average(evidence, blips.needs)
-        diagnostics = {"terms": len(coefficients), "chance_constant": constant}
+        evidence = Equations(data, blips, decisions, planned, to_the_end=to_the_end).solve()
+        coefficients = model_average(evidence, blips.needs)
         return [
-            Estimate("psi", coefficients @ blips.terms, diagnostics=diagnostics),
+            Estimate("psi", coefficients @ blips.terms, diagnostics={"terms": len(coefficients)}),
             Estimate("average_psi", *average_effect(evidence, coefficients)),
         ]
 
