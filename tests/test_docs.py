@@ -1,11 +1,17 @@
 """The examples in the docs run as written."""
 
 import re
+import runpy
+import shlex
 import subprocess
 import sys
 from pathlib import Path
 
 import pytest
+
+import causalarena
+from causalarena.cli.app import app
+from causalarena.testing import assert_checks_pass
 
 ROOT = Path(__file__).parents[1]
 
@@ -22,12 +28,62 @@ def test_sweep_files(study, page, rows):
     assert (len(results.leaderboard()), results.failed) == (rows, 0)
 
 
-def test_a_script_with_its_own_plugins_runs_on_ray_and_is_reused(study):
-    script = blocks("plugins.md", "python")[1] + "print('ran', results.fits_run, 'failed', results.failed)"
-    for replicates, ran in ((1000, 2000), (1001, 2)):
-        file = study.write("script.py", script.replace("replicates=1000", f"replicates={replicates}, tracking=False"))
-        done = subprocess.run([sys.executable, file], cwd=study.folder, capture_output=True, text=True, check=True)
-        assert f"ran {ran} failed 0" in done.stdout
+def test_the_script_with_its_own_plugins(study):
+    script = blocks("plugins.md", "python")[1].replace("replicates=1000", "replicates=5, workers=0, tracking=False")
+    done = subprocess.run([sys.executable, "-c", script], cwd=study.folder, capture_output=True, text=True, check=True)
+    assert len(done.stdout.splitlines()) == 3
+
+
+def test_the_notebook_runs_on_ray_and_is_reused(study):
+    command = [sys.executable, ROOT / "examples" / "notebook.py"]
+    for ran in (4000, 0):
+        done = subprocess.run(command, cwd=study.folder, capture_output=True, text=True, check=True)
+        assert f"\n{ran} fits ran, and 0 failed" in done.stdout
+        assert done.stdout.count("failed") == 1
+        assert "differ" not in done.stderr
+
+
+def test_the_tutorial(study, monkeypatch, capfd):
+    """Its blocks in order: each command is run, each file written, and each piece of output looked for."""
+    monkeypatch.chdir(study.folder)
+    statuses, printed = [], ""
+
+    def command(line):
+        quick = ["--replicates", "2", "--workers", "0", "--no-tracking"] * line.startswith("causalarena run")
+        statuses.append(app(shlex.split(line)[1:] + quick, standalone_mode=False) or 0)
+        return " ".join(capfd.readouterr().out.split())
+
+    for language, text in re.findall(r"```(\w+)\n(.*?)```", (ROOT / "docs" / "tutorial.md").read_text(), re.DOTALL):
+        if language == "sh":
+            printed = " ".join(map(command, text.splitlines()))
+        elif language == "text":
+            assert " ".join(text.split()) in printed
+        elif language == "diff":
+            study.edit("residuals.py", *(line[1:] for line in text.splitlines()))
+            command("causalarena check residuals.py")
+        else:
+            study.write("residuals.py" if language == "python" else "residuals.yaml", text)
+    assert statuses == [0, 0, 1, 0, 1, 1]
+    assert (study.folder / "failed.csv").exists()
+
+
+@pytest.mark.parametrize("example", ["sklearn_model", "new_problem"])
+def test_the_examples_pass_every_check_and_run(tmp_path, example):
+    folder = ROOT / "examples" / example
+    assert_checks_pass(*folder.glob("*.py"))
+    results = causalarena.run(*folder.glob("*.yaml"), replicates=2, out=tmp_path, workers=0, tracking=False)
+    assert set(results.export().status) == {"ok"}
+
+
+def test_the_pytest_helper(study, monkeypatch):
+    monkeypatch.chdir(study.folder)
+    study.write("my_methods.py", blocks("plugins.md", "python")[0])
+    runpy.run_path(study.write("test_mine.py", blocks("checks.md", "python")[0]))["test_my_plugins"]()
+
+
+def test_the_r_page_shows_the_tested_example():
+    for language, file in (("python", "r_cox.py"), ("r", "cox.R")):
+        assert blocks("other-languages.md", language) == [(ROOT / "examples" / "r_cox" / file).read_text()]
 
 
 def test_links_lead_somewhere():

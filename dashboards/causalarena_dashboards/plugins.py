@@ -1,8 +1,9 @@
-"""Plain text about plugins: the catalogue, and the results of checks."""
+"""Plain text about plugins: the catalogue, one plugin in full, checks and replays."""
 
 import textwrap
 from collections import Counter
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Mapping
+from typing import Any
 
 import pandas as pd
 
@@ -21,6 +22,39 @@ def catalogue(plugins: pd.DataFrame, width: int) -> str:
             details = [f"{key}: {getattr(entry, key)}" for key in ("estimands", "parameters") if getattr(entry, key)]
             lines += _beside(f"  {entry.name}", margin, [entry.summary, *details], width)
     return "\n".join(lines[1:])
+
+
+def description(plugin: Mapping[str, Any], width: int) -> str:
+    lines = [printable(f"{plugin['kind']} {plugin['name']}")]
+    for paragraph in filter(None, plugin["text"].split("\n\n")):
+        lines += ["", *_beside("", 0, [" ".join(paragraph.split())], width)]
+    facts = {
+        "data": [plugin["data"]],
+        "estimands": [", ".join(plugin["estimands"])],
+        "resources": [f"cpus {plugin['cpus']:g}, gpus {plugin['gpus']:g}"],
+        "meets": [", ".join(plugin["partners"]) or "nothing that is installed"],
+        "biased on": [f"{scenario}: {reason}" for scenario, reason in plugin["biased_on"].items()],
+        "class": [plugin["source"]],
+    }
+    lines += ["", *(line for head, said in facts.items() if said for line in _beside(head, INDENT, said, width))]
+    parameters = plugin["parameters"].to_numpy().tolist()
+    lines += ["", "parameters" if parameters else "no parameters"]
+    margin = max((len(name) for name, *_ in parameters), default=0) + 4
+    for name, values, default, meaning in parameters:
+        usual = default if default == "required" else f"default {default}"
+        lines += _beside(f"  {name}", margin, [f"{values}; {usual}", meaning], width)
+    return "\n".join(lines)
+
+
+def replayed(stored: pd.DataFrame, again: pd.DataFrame, width: int) -> str:
+    lines = []
+    for estimand in stored.estimand:
+        rows = [fit[fit.estimand == estimand].iloc[0] for fit in (stored, again)]
+        lines.append(printable(estimand + (f", truth {rows[1].truth:.6g}" if pd.notna(rows[1].truth) else "")))
+        for when, row in zip(("stored", "now"), rows, strict=True):
+            numbers = ", ".join(f"{n} {row[n]:.6g}" for n in ("estimate", "se", "lower", "upper") if pd.notna(row[n]))
+            lines += _beside(f"  {when}", INDENT, [f"{row.status}: {numbers or row.message}"], width)
+    return "\n".join(lines)
 
 
 def check_lines(results: Iterable[tuple[str, str, str, str, str]], width: int) -> Iterator[str]:

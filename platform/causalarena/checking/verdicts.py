@@ -38,7 +38,7 @@ def explain(error: BaseException) -> str:
     frames = [
         (frame, line)
         for frame, line in traceback.walk_tb(error.__traceback__)
-        if frame.f_globals.get("__name__", "").partition(".")[0] != ENGINE
+        if frame.f_globals.get("__name__", "").partition(".")[0] not in (ENGINE, "functools")
     ]
     lines = traceback.StackSummary.extract(iter(frames)).format()
     return "".join([f"it raised {describe(error)}\n", *lines, *getattr(error, "__notes__", ())]).rstrip()

@@ -1,8 +1,14 @@
 """The commands for the authors of plugins."""
 
+import faulthandler
+import json
+import logging
 import os
+import shlex
 import shutil
+import traceback
 from collections.abc import Iterator
+from enum import StrEnum
 from pathlib import Path
 from typing import Annotated, Any
 
@@ -10,19 +16,103 @@ import typer
 from typer import Argument, Option
 
 import causalarena
-from causalarena.cli.process import interruptible, plugins_print_to_stderr
+from causalarena.cli.process import interruptible, plugins_print_to_stderr, program
 from causalarena.errors import InputError
+
+logger = logging.getLogger(__name__)
+
+Kind = StrEnum("Kind", "estimator scenario")
+Scaffold = StrEnum("Scaffold", "estimator scenario package")
+Files = Annotated[list[Path] | None, Option("--plugins", metavar="FILE", help="A Python file with more plugins.")]
 
 
 def list_(
-    files: Annotated[list[Path] | None, Option("--plugins", metavar="FILE", help="List this file's too.")] = None,
+    name: Annotated[str | None, Argument(metavar="[NAME]", help="A plugin or sweep to show in full.")] = None,
+    files: Files = None,
+    kind: Annotated[Kind | None, Option(help="Chooses between two plugins of one name.")] = None,
 ) -> None:
-    """List the scenarios, estimators and bundled sweeps."""
-    from causalarena_dashboards.plugins import catalogue
+    """List the scenarios, estimators and bundled sweeps, or describe one."""
+    from causalarena.sweep.document import bundled_sweeps
+    from causalarena_dashboards.plugins import catalogue, description
 
+    width = shutil.get_terminal_size().columns
     with plugins_print_to_stderr():
-        plugins = causalarena.list_plugins(files or ())
-    print(catalogue(plugins, shutil.get_terminal_size().columns))
+        if name is None:
+            listed = causalarena.list_plugins(files or ())
+            text = catalogue(listed[listed.kind == kind] if kind else listed, width)
+        else:
+            try:
+                text = description(vars(causalarena.describe(name, files or (), kind=kind)), width)
+            except InputError as error:
+                if not str(error).startswith("unknown plugin") or name not in bundled_sweeps():
+                    raise
+                text = bundled_sweeps()[name].read_text(encoding="utf-8").rstrip()
+    print(text)
+
+
+def new(
+    kind: Annotated[Scaffold, Argument(metavar="estimator|scenario|package")],
+    name: Annotated[str, Argument(metavar="NAME", help="What sweeps will call it, such as my-method.")],
+    problem: Annotated[str, Option(metavar="before-after|visits", help="The kind of data.")] = "before-after",
+    out: Annotated[Path, Option(metavar="DIR", help="Where to write.", show_default=False)] = Path(),
+) -> None:
+    """Write a working plugin and a sweep for it, or an installable package."""
+    written = causalarena.new(kind, name, problem=problem, out=out)
+    print(*written, sep="\n", flush=True)
+    if kind is Scaffold.package:
+        steps = [f"pip install -e {shlex.quote(str((out / name).absolute()))}", f"{program()} run {name}"]
+    else:
+        plugin, sweep = (shlex.quote(str(file)) for file in written)
+        steps = [f"{program()} check {plugin}", f"{program()} run {sweep}"]
+    logger.info("\nNext:\n  %s", "\n  ".join(steps))
+
+
+def schema(files: Files = None) -> None:
+    """Print a JSON Schema of sweep files, for completion in an editor."""
+    with plugins_print_to_stderr():
+        found = causalarena.sweep_schema(files or ())
+    print(json.dumps(found, indent=1))
+
+
+def replay(
+    folder: Annotated[Path, Argument(metavar="DIR", help="A results folder.")],
+    scenario: Annotated[str | None, Option(metavar="LABEL", help="A scenario's name, or a cell's label.")] = None,
+    estimator: Annotated[str | None, Option(metavar="LABEL", help="An estimator's name or label.")] = None,
+    replicate: Annotated[int | None, Option(metavar="N", help="Counted from 0.")] = None,
+    files: Files = None,
+    save: Annotated[Path | None, Option(metavar="FILE", help="Writes the data to a .csv or .parquet file.")] = None,
+    debug: Annotated[bool, Option("--debug", help="Opens pdb where it raises, or else at its first line.")] = False,
+) -> None:
+    """Run one stored fit again in this process: the first that failed, among those that match."""
+    from causalarena_dashboards.plugins import replayed
+
+    faulthandler.enable()
+    with plugins_print_to_stderr(), interruptible("Nothing was changed."):
+        try:
+            again = causalarena.replay(
+                folder,
+                scenario=scenario,
+                estimator=estimator,
+                replicate=replicate,
+                plugins=files or (),
+                save=save,
+                debug=debug,
+            )
+        except KeyboardInterrupt:
+            if not debug:
+                traceback.print_exc()  # where a fit hangs
+            raise
+    if again.error:
+        traceback.print_exception(again.error)
+    print(replayed(again.stored, again.fit, shutil.get_terminal_size().columns))
+    raise typer.Exit(1 if again.failed else 0)
+
+
+def replay_command(folder: Path) -> str:
+    """The shell command that replays a folder's first failed fit."""
+    from causalarena.authoring.stored import find_fit
+
+    return f"{program()} {shlex.join(['replay', str(folder), *find_fit(folder, None, None, None).options()])}"
 
 
 def check(
@@ -68,4 +158,4 @@ def _settings(pairs: list[str]) -> dict[str, Any]:
     return settings
 
 
-COMMANDS = {"list": list_, "check": check}
+COMMANDS = {"list": list_, "new": new, "check": check, "replay": replay, "schema": schema}

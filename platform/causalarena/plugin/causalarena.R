@@ -32,7 +32,8 @@ serve <- local({
 
   note_calls <- function(error) {
     calls <- vapply(utils::head(sys.calls(), -1), function(call) deparse(call, nlines = 1), "")
-    writeLines(c("R's calls:", paste(" ", calls[cumsum(startsWith(calls, "estimate(")) > 0])), "traceback.txt")
+    ours <- cumsum(startsWith(calls, "estimate(")) == 0 | startsWith(calls, ".handleSimpleError")
+    writeLines(c("R's calls:", paste(" ", calls[!ours])), "traceback.txt")
   }
 
   reply <- function(...) {

@@ -1,0 +1,1 @@
+"""Scaffolds, descriptions, the schema of sweep files, and replays of stored fits."""
