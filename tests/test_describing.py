@@ -61,7 +61,9 @@ def test_broken_and_clashing_packages_are_named_and_stop_nothing_else(study, mon
     study.write("rival-1.dist-info/METADATA", "Name: rival\nVersion: 1\n")
     points = "[causalarena.estimators]\ndim = rival:Dim\nexits = exits:A\n[causalarena.sweeps]\nrival = absent.sweeps\n"
     study.write("rival-1.dist-info/entry_points.txt", points)
-    study.write("rival.py", "from causalarena_estimators.before_after import dim\nclass Dim(dim.DifferenceInMeans): ...")
+    study.write(
+        "rival.py", "from causalarena_estimators.before_after import dim\nclass Dim(dim.DifferenceInMeans): ..."
+    )
     study.write("exits.py", "raise SystemExit(1)")
     monkeypatch.syspath_prepend(study.folder)
     assert {"ppi", "quickstart"} <= set(causalarena.list_plugins().name)

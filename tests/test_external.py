@@ -43,7 +43,8 @@ SHELL = """
             *mute*) echo "causalarena: ok"; continue ;;
             *hang*) sleep 600 & echo "$$ $! $PWD" >&2; wait ;;
         esac
-        printf 'estimand,value,pid,seed,level\\nmean,%s,%s,%s,%s\\n' $(sed -n 2p tables/data.csv) $$ $seed $level > estimates.csv
+        echo estimand,value,pid,seed,level > estimates.csv
+        echo "mean,$(sed -n 2p tables/data.csv),$$,$seed,$level" >> estimates.csv
         echo "causalarena: ok"
     done
 """

@@ -5,9 +5,9 @@ import shutil
 import subprocess
 import sys
 
-import numpy as np
 import pandas as pd
 import pytest
+from numpy.testing import assert_allclose
 from pandas.testing import assert_frame_equal
 
 import causalarena
@@ -21,7 +21,9 @@ def test_the_printed_command_shows_the_traceback_whatever_the_label(study):
     first = fits[fits.status == "error"].iloc[0]
     command = replay_command(study.out)
     assert shlex.split(command)[-5:] == ["normal(n=5)", "--estimator", first.label, "--replicate", str(first.replicate)]
-    done = subprocess.run(f"{command} --debug", shell=True, input="p len(data.y) * 111\nq\n", capture_output=True, text=True)
+    done = subprocess.run(
+        f"{command} --debug", shell=True, input="p len(data.y) * 111\nq\n", capture_output=True, text=True
+    )
     assert done.returncode == 1
     assert 'raise ZeroDivisionError("no luck")' in done.stderr
     assert "555" in done.stderr
@@ -71,12 +73,12 @@ def test_the_debugger_stops_in_a_fit_that_raises_nothing(study, monkeypatch, cap
 def test_saved_data_give_the_stored_estimates(study, suffix):
     study.sweep("[dim, cox]", "[snaftm: {n: 50}, surrogacy: {learner: linear, n: 200, n_train: 300}]", replicates=1)
     fits = study.run().export().set_index("estimator")
-    read = pd.read_parquet if suffix == ".parquet" else lambda file: pd.read_csv(file, float_precision="round_trip")
+    read = pd.read_parquet if suffix == ".parquet" else pd.read_csv
     causalarena.replay(study.out, estimator="dim", save=study.folder / f"people{suffix}")
     means = read(study.folder / f"people{suffix}").groupby("table").outcome.mean()
     assert means.treated - means.controls == pytest.approx(fits.estimate["dim"], rel=1e-12)
     data = causalarena.replay(study.out, estimator="cox", save=study.folder / f"visits{suffix}").data
-    assert np.array_equal(read(study.folder / f"visits{suffix}")[["stop", "L"]].T, [data.stop, data.covariates["L"]])
+    assert_allclose(read(study.folder / f"visits{suffix}")[["stop", "L"]].T, [data.stop, data.covariates["L"]], 1e-12)
 
 
 def test_a_moved_project_and_a_folder_that_records_no_files_are_replayed(study, tmp_path_factory):

@@ -73,7 +73,7 @@ def find_fit(folder: str | Path, scenario: str | None, estimator: str | None, re
         if rows.replicate.nunique() > 1:
             raise InputError("none of those fits failed, so choose one with --replicate")
     cell, method, chosen = (rows if failed.empty else failed).sort_values(position)[position].iloc[0]
-    rows = rows[(rows[position] == (cell, method, chosen)).all(axis=1)]
+    rows = rows[(rows[position] == [cell, method, chosen]).all(axis=1)]
     return StoredFit(design, design.cells[cell], design.methods[method], int(chosen), rows)
 
 
