@@ -72,7 +72,7 @@ def description_of(plugin: type[Plugin], registry: Registry) -> Description:
 class _Lenient(GenerateJsonSchema):
     """A parameter whose type JSON Schema cannot express takes anything."""
 
-    ignored_warning_kinds = {"skipped-choice", "non-serializable-default", "skipped-discriminator"}  # noqa: RUF012
+    ignored_warning_kinds = {"skipped-choice", "non-serializable-default", "skipped-discriminator"}
 
     def handle_invalid_for_json_schema(self, schema: Any, error_info: str) -> dict[str, Any]:
         return {}

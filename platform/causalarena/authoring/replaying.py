@@ -62,7 +62,9 @@ def replay_fit(
     stored = find_fit(folder, *chosen)
     objects = [plugin for plugin in plugins if isinstance(plugin, Plugin)]
     sources = [type(plugin) if isinstance(plugin, Plugin) else plugin for plugin in plugins]
-    sources += plugin_files(stored.design, Path(os.path.expanduser(folder)), sources)
+    for file in plugin_files(stored.design, Path(os.path.expanduser(folder)), sources):
+        logger.info("Plugins from %s", file)
+        sources.append(file)
     with load_plugins(Document({}), sources) as registry:
         scenario = rebuild("scenario", stored.cell, registry, objects)
         estimator = rebuild("estimator", stored.method, registry, objects)

@@ -78,12 +78,12 @@ def find_fit(folder: str | Path, scenario: str | None, estimator: str | None, re
 
 
 def plugin_files(design: Design, folder: Path, given: Sequence[Any]) -> list[Path]:
-    """The sweep's files, less any that `given` replaces. A project that was moved has them above its results."""
+    """The sweep's files, less any that `given` replaces. A project that was moved has them near its results."""
     replaced = {Path(file).name for file in given if isinstance(file, str | Path)}
     folder = folder.resolve()
     found = []
     for recorded in map(Path, design.plugins):
-        nearby = (above / name for above in folder.parents for name in _tails(recorded))
+        nearby = (above / name for above in folder.parents[:2] for name in _tails(recorded))
         places = chain([recorded], nearby)
         if recorded.name not in replaced and (file := next(filter(os.path.isfile, places), None)):
             found.append(file)

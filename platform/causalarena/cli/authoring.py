@@ -75,7 +75,7 @@ def schema(files: Files = None) -> None:
 
 
 def replay(
-    folder: Annotated[Path, Argument(metavar="DIR", help="A results folder.")],
+    folder: Annotated[str, Argument(metavar="DIR", help="A results folder.")],
     scenario: Annotated[str | None, Option(metavar="LABEL", help="A scenario's name, or a cell's label.")] = None,
     estimator: Annotated[str | None, Option(metavar="LABEL", help="An estimator's name or label.")] = None,
     replicate: Annotated[int | None, Option(metavar="N", help="Counted from 0.")] = None,
@@ -108,7 +108,7 @@ def replay(
     raise typer.Exit(1 if again.failed else 0)
 
 
-def replay_command(folder: Path) -> str:
+def replay_command(folder: str | Path) -> str:
     """The shell command that replays a folder's first failed fit."""
     from causalarena.authoring.stored import find_fit
 
