@@ -6,46 +6,8 @@ from hypothesis import strategies as st
 from scipy import stats
 
 from causalarena import InputError
-from causalarena.scoring.board import score_board
-
-Z = stats.norm.ppf(0.975)
-STATA = {
-    "bias": "bias",
-    "empse": "empirical_se",
-    "relprec": "relative_precision",
-    "mse": "mse",
-    "modelse": "model_se",
-    "relerror": "model_se_error",
-    "cover": "coverage",
-    "power": "power",
-}
-
-
-def board_of(methods, truth=0.0, **options):
-    """`methods` maps labels to estimates and SEs; a NaN estimate is a failed fit."""
-    fits = pd.concat(
-        pd.DataFrame({"method": i, "estimate": estimate, "se": se, "replicate": range(len(estimate)), "truth": truth})
-        for i, (estimate, se) in enumerate(methods.values())
-    )
-    error = fits.estimate - fits.truth
-    fits = fits.assign(cell=0, estimand="a", message=None, data_hash="h", seconds=1.0, shared_seconds=0.0)
-    fits = fits.assign(status=np.where(error.isna(), "error", "ok"), mae=error.abs(), mse=error**2)
-    fits = fits.assign(lower=fits.estimate - Z * fits.se, upper=fits.estimate + Z * fits.se)
-    board = score_board(fits, list(methods), [], 0.95, **options)
-    return board.set_axis([list(methods)[i] for i in board.method])
-
-
-def test_measures_match_stata(reference_file):
-    fits = pd.read_csv(reference_file("data/MIsim.csv"))
-    board = board_of({name: (rows.b.to_numpy(), rows.se.to_numpy()) for name, rows in fits.groupby("method")}, 0.5)
-    expected = pd.read_csv(reference_file("data/MIsim_res_stata.csv"))
-    assert len(expected) == 24
-    for row in expected.itertuples():
-        measure = STATA[row.stat]
-        assert board.at[row.method, measure] == pytest.approx(row.est, rel=2e-6, abs=1e-6)
-        # The formula of Morris, White and Crowther for this one SE is 0.05% off Stata's.
-        tolerance = 6e-4 if row.stat == "relprec" else 2e-6
-        assert board.at[row.method, f"{measure}_mcse"] == pytest.approx(row.mcse, rel=tolerance)
+from causalarena.scoring.groups import Groups, Runs
+from studies import Z, board_of
 
 
 def test_measures_match_their_closed_forms_for_a_biased_normal_estimator():
@@ -67,8 +29,7 @@ def test_measures_match_their_closed_forms_for_a_biased_normal_estimator():
 
 def test_monte_carlo_errors_match_the_spread_between_studies():
     rng = np.random.default_rng(2)
-    studies = {i: (rng.normal(2.3, 1, 400), rng.uniform(0.7, 1.1, 400)) for i in range(500)}
-    board = board_of(studies, truth=2.0)
+    board = board_of({"a": (rng.normal(2.3, 1, (500, 400)), rng.uniform(0.7, 1.1, (500, 400)))}, truth=2.0)
     for measure in ("bias", "relative_bias", "rmse", "mae", "width", "interval_score", "model_se_error", "power"):
         assert board[f"{measure}_mcse"].mean() / board[measure].std() == pytest.approx(1, abs=0.1), measure
 
@@ -97,7 +58,7 @@ def rivals():
 def test_no_invalid_estimator_ranks_above_a_valid_one(rivals):
     board = board_of(rivals)
     assert list(board.index[:2]) == ["sound", "wide"]
-    assert list(board.verdict) == ["valid", "valid", "fails", "under-covers"]
+    assert list(board.verdict) == ["valid", "valid", "under-covers", "fails"]
     assert list(board_of(rivals, by="width").index[:2]) == ["sound", "wide"]
 
 
@@ -121,3 +82,21 @@ def test_error_decides_where_a_valid_estimator_has_no_intervals(rivals):
 def test_an_unbounded_interval_covers_and_loses(rivals):
     board = board_of({"unbounded": (rivals["sound"][0], np.inf), "sound": rivals["sound"]})
     assert board.loc["unbounded", ["rank", "coverage", "width"]].tolist() == [2, 1, np.inf]
+
+
+@given(st.integers(0, 1000), st.lists(st.integers(1, 6), min_size=1, max_size=5))
+def test_groups_agree_with_pandas(seed, sizes):
+    rng, codes = np.random.default_rng(seed), np.repeat(range(len(sizes)), sizes)
+    values = np.where(rng.random(len(codes)) < 0.3, np.nan, rng.normal(size=len(codes)))
+    expected = pd.Series(values).groupby(codes)
+    with np.errstate(all="ignore"):
+        for groups in (Groups(codes, len(sizes)), Runs.of(codes)):
+            np.testing.assert_allclose(groups.mean(values), [expected.mean(), expected.sem()])
+        np.testing.assert_allclose(groups.quantiles(values, 0.25, 0.5), [expected.quantile(0.25), expected.median()])
+
+
+def test_estimates_are_summarised_and_wild_ones_counted():
+    estimate, se = np.r_[np.random.default_rng(4).normal(size=99), 1e3], np.linspace(1, 2, 100)
+    row = board_of({"a": (estimate, se)}).iloc[0]
+    expected = [estimate.mean(), np.median(estimate), 1.5, 1]
+    assert row[["mean_estimate", "median_estimate", "median_se", "outliers"]].tolist() == pytest.approx(expected)

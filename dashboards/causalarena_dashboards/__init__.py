@@ -1,1 +1,1 @@
-"""Tables in, text out. Nothing here knows the engine."""
+"""Tables in; text, charts and pages out. Nothing here knows the engine."""

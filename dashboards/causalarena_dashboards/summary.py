@@ -1,6 +1,8 @@
 """What a reader is shown of a leaderboard, whatever the medium."""
 
 import math
+from collections import Counter
+from collections.abc import Collection
 from typing import Any
 
 import pandas as pd
@@ -8,12 +10,14 @@ import pandas as pd
 Row = dict[str, Any]
 WITH_INTERVALS = ("bias", "rmse", "coverage", "width")
 WITHOUT_INTERVALS = ("bias", "mae", "rmse")
-WITH_ERRORS = ("bias", "coverage", "mae")
+WITH_ERRORS = ("bias", "coverage", "mae", "gap")
+AGREEMENT = 3
+"""A published value agrees with ours within this many combined standard errors."""
 
 
 def records(board: pd.DataFrame) -> list[Row]:
     """The board's rows, with None for whatever is absent."""
-    return board.astype(object).where(board.notna(), None).to_dict("records")
+    return [dict(zip(board.columns, row, strict=True)) for row in board.to_numpy(dtype=object, na_value=None).tolist()]
 
 
 def parameters(board: pd.DataFrame) -> tuple[list[str], list[str]]:
@@ -39,8 +43,7 @@ def numbers(pairs: list[tuple[float | None, float | None]]) -> list[str]:
     def written(value: float | None, mcse: float | None) -> str:
         if value is None:
             return "-"
-        size = abs(value)
-        form = ".1e" if decimals > 6 or size >= 1e7 else ".0f" if size >= 1000 else f".{decimals}f"
+        form = ".1e" if decimals > 6 or abs(value) >= 1e7 else ".0f" if abs(value) >= 1000 else f".{decimals}f"
         return f"{value:z{form}}" + (f" ({mcse:{form}})" if mcse is not None and math.isfinite(mcse) else "")
 
     return [written(*pair) for pair in pairs]
@@ -56,12 +59,16 @@ def setting(value: Any) -> str:
 
 def remarks(row: Row) -> list[str]:
     """Everything that the numbers alone would hide."""
-    said = ["under-covers"] if row["verdict"] == "under-covers" else []
+    said = [coverage_remark(row)] if coverage_remark(row) else []
     answered = row["replicates"] - row["failed"]
     if row["failed"]:
         said.append(f"failed in {row['failed']:,} of {row['replicates']:,}")
     if 0 < row["intervals"] < answered:
         said.append(f"no interval in {answered - row['intervals']:,}")
+    if row["unbounded"]:
+        said.append(f"unbounded in {row['unbounded']:,}")
+    if row["outliers"]:
+        said.append(f"far out in {row['outliers']:,}")
     if row["unpaired"]:
         said.append(f"other data than {row['reference']} in {row['unpaired']:,}")
     if row["scenario_errors"]:
@@ -71,5 +78,56 @@ def remarks(row: Row) -> list[str]:
     return said
 
 
+def coverage_remark(row: Row) -> str:
+    return "under-covers" if row["verdict"] == "under-covers" else "over-covers" if row["over_covers"] else ""
+
+
+def rank_marks(rows: list[Row], within: list[str]) -> list[str]:
+    """A rank that is shared among the rows with the same values `within` is written as 1=."""
+    places = [tuple(row[column] for column in ("rank", *within)) for row in rows]
+    holders = Counter(places)
+    return ["-" if place[0] is None else f"{place[0]}{'=' * (holders[place] > 1)}" for place in places]
+
+
+def contest_columns(table: pd.DataFrame) -> list[str]:
+    return ["scenario", *parameters(table)[0], "estimand"]
+
+
+def settings(row: Row, columns: list[str]) -> str:
+    return ", ".join(f"{c.removeprefix('scenario.')}={setting(row[c])}" for c in columns if row[c] is not None)
+
+
+def heading(row: Row, varied: list[str]) -> str:
+    named = settings(row, varied)
+    return f"{row['estimand']} in {row['scenario']}" + (f": {named}" if named else "")
+
+
+def throughout(board: pd.DataFrame) -> str:
+    fixed = parameters(board)[1]
+    return settings({column: board[column].dropna().tolist()[0] for column in fixed}, fixed)
+
+
+def size(board: pd.DataFrame, level: float) -> str:
+    """Cells differ in their number of replicates where a sweep has a precision target."""
+    stored = board.replicates + board.not_applicable + board.scenario_errors
+    most = stored.groupby([board[column] for column in contest_columns(board)], dropna=False).max()
+    counts = " to ".join(f"{count:,}" for count in dict.fromkeys([most.min(), most.max()]))
+    return f"{counts} replicate{'s' * (counts != '1')}, {level * 100:g}% intervals"
+
+
+def published_measures(columns: Collection[str]) -> list[str]:
+    return [c.removeprefix("published.") for c in columns if c.startswith("published.") and f"{c}_z" in columns]
+
+
+def agreement(board: pd.DataFrame) -> str:
+    z = board[[f"published.{measure}_z" for measure in published_measures(board.columns)]].abs()
+    agree, compared = int((z <= AGREEMENT).sum().sum()), int(z.count().sum())
+    if not compared:
+        return ""
+    return (
+        f"{agree} of {compared} published values are within {AGREEMENT} combined SEs of ours ({agree / compared:.1%})."
+    )
+
+
 def printable(text: str) -> str:
-    return "".join(character if character.isprintable() else " " for character in text)
+    return text if text.isprintable() else "".join(c if c.isprintable() else " " for c in text)

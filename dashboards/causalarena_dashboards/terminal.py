@@ -5,103 +5,88 @@ from itertools import groupby
 
 import pandas as pd
 
-from causalarena_dashboards.summary import (
-    Row,
-    measure_column,
-    numbers,
-    parameters,
-    printable,
-    records,
-    remarks,
-    setting,
-    shown_measures,
-)
+from causalarena_dashboards import summary
+from causalarena_dashboards.columns import Column, cells, of_overall
+from causalarena_dashboards.summary import Row, printable
 
-AGREEMENT = 3
-"""A published value agrees with ours within this many combined standard errors."""
 HEADINGS = {"interval_score": "score"}
+MARKS = {"under-covers": "<", "over-covers": ">", "": " "}
 
 
-def leaderboard(board: pd.DataFrame, title: str, width: int) -> str:
+def leaderboard(board: pd.DataFrame, overall: pd.DataFrame, name: str, level: float, width: int) -> str:
     if board.empty:
-        return f"{title}\nNo fit is stored yet."
-    varied, fixed = parameters(board)
+        return f"{name}: no fit is stored yet."
+    varied = summary.parameters(board)[0]
     ranked_by = " or ".join(board.ranked_by.unique()).replace("_", " ")
-    lines = _wrap(f"{title}. Ranked by validity and {ranked_by}; Monte Carlo SEs are in brackets.", width)
-    if fixed:
-        lines += _wrap(f"Throughout: {_settings({c: board[c].dropna().tolist()[0] for c in fixed}, fixed)}", width)
+    legend = ["Monte Carlo SEs are in brackets."]
+    if board.dropna(subset="rank").duplicated([*summary.contest_columns(board), "rank"]).any():
+        legend.append("Estimators that cannot be told apart share a rank (=).")
+    if (board.over_covers | (board.verdict == "under-covers")).any():
+        legend.append("< marks under-coverage and > over-coverage.")
+    title = f"{name}: {summary.size(board, level)}. Ranked by validity and {ranked_by}."
+    lines = _wrap(" ".join([title, *legend]), width)
+    if fixed := summary.throughout(board):
+        lines += _wrap(f"Throughout: {fixed}", width)
 
-    z_scores = []
-    for heading, contest in groupby(records(board), lambda row: _heading(row, varied)):
+    published = summary.published_measures(board.columns)
+    for heading, contest in groupby(summary.records(board), lambda row: summary.heading(row, varied)):
         rows = list(contest)
         lines += ["", *_wrap(heading, width), *_standings(rows, width)]
-        if compared := [entry for row in rows for entry in _published(row)]:
-            heads = ["", "estimator", "measure", "ours", "published", "z", ""]
-            lines += ["", *_align([heads, *(cells for cells, _ in compared)], left={1, 2})]
-            z_scores += [z for _, z in compared if z is not None]
-    if z_scores:
-        agree = sum(abs(z) <= AGREEMENT for z in z_scores)
-        verdict = f"{agree} of {len(z_scores)} published values are within {AGREEMENT} combined SEs of ours"
-        lines += [
-            "",
-            *_wrap(
-                f"{verdict} ({agree / len(z_scores):.1%}). z is ours less theirs in those SEs, and * marks the rest.",
-                width,
-            ),
-        ]
-    return "\n".join(lines)
+        if compared := [entry for row in rows for entry in _published(row, published)]:
+            lines += ["", *_align([["", "estimator", "measure", "ours", "published", "z", ""], *compared], {1, 2})]
+    if agreement := summary.agreement(board):
+        lines += ["", *_wrap(f"{agreement} z is ours less theirs in those SEs, and * marks the rest.", width)]
+    return "\n".join(lines + _across_cells(overall, width))
 
 
-def catalogue(plugins: pd.DataFrame, width: int) -> str:
-    margin = plugins.name.str.len().max() + 4
+def table(columns: list[Column]) -> str:
+    return "\n".join(_align(cells(columns), {i for i, column in enumerate(columns) if column.left}))
+
+
+def _across_cells(overall: pd.DataFrame, width: int) -> list[str]:
     lines = []
-    for kind, entries in plugins.groupby("kind", sort=False):
-        lines += ["", f"{kind}s"]
-        for entry in entries.itertuples():
-            details = [f"{key}: {getattr(entry, key)}" for key in ("estimands", "parameters") if getattr(entry, key)]
-            text = [line for part in (entry.summary, *details) for line in _wrap(part, width - margin)] or [""]
-            lines += [f"  {entry.name}".ljust(margin) + text[0], *(" " * margin + line for line in text[1:])]
-    return "\n".join(lines[1:])
-
-
-def _heading(row: Row, varied: list[str]) -> str:
-    settings = _settings(row, varied)
-    return f"{row['estimand']} in {row['scenario']}" + (f": {settings}" if settings else "")
-
-
-def _settings(row: Row, columns: list[str]) -> str:
-    return ", ".join(f"{c.removeprefix('scenario.')}={setting(row[c])}" for c in columns if row[c] is not None)
+    for estimand, rows in overall.groupby("estimand"):
+        if len(rows) > 1 and not rows.cells.iat[0]:
+            lines += ["", *_wrap(f"{estimand} has no cell that all estimators have run; choose with --where.", width)]
+        elif len(rows) > 1 and rows.cells.iat[0] > 1:
+            shown = [column for column in of_overall(rows) if column.heading not in ("estimand", "cells")]
+            lines += ["", *_wrap(f"{estimand} across {rows.cells.iat[0]:,} cells", width), table(shown)]
+    return lines
 
 
 def _standings(rows: list[Row], width: int) -> list[str]:
-    columns = {"#": [setting(row["rank"]) or "-" for row in rows], "estimator": [row["label"] for row in rows]}
-    columns |= {measure: measure_column(rows, measure) for measure in shown_measures(rows)}
-    spare = [measure for measure in ("width", "rmse") if measure in columns and measure != rows[0]["ranked_by"]]
+    columns = {"#": summary.rank_marks(rows, []), "estimator": [row["label"] for row in rows]}
+    measures = summary.shown_measures(rows) + ["gap"] * (len(rows) > 1)
+    columns |= {measure: summary.measure_column(rows, measure) for measure in measures}
+    marks = [MARKS[summary.coverage_remark(row)] for row in rows]
+    if "coverage" in columns and set(marks) != {" "}:
+        columns["coverage"] = [text + mark for text, mark in zip(columns["coverage"], marks, strict=True)]
+    spare = [name for name in ("width", "rmse", "gap") if name in columns and name != rows[0]["ranked_by"]]
     while True:
-        table = [[HEADINGS.get(name, name) for name in columns], *map(list, zip(*columns.values(), strict=True))]
-        header, *lines = _align(table, left={1})
-        if len(header) <= width or not spare:
+        grid = [[HEADINGS.get(name, name) for name in columns], *map(list, zip(*columns.values(), strict=True))]
+        header, *lines = _align(grid, {0, 1})
+        # The gap only repeats what ranks and scores say, so it gives way to a remark too.
+        if not spare or len(header) + len("  under-covers") * (spare[-1] == "gap") <= width:
             return [header, *(part for pair in zip(lines, rows, strict=True) for part in _with_remarks(*pair, width))]
         del columns[spare.pop()]
 
 
 def _with_remarks(line: str, row: Row, width: int) -> list[str]:
-    said = ", ".join(remarks(row)) + (f": {row['note'][:300]}" if row["note"] else "")
+    said = ", ".join(summary.remarks(row)) + (f": {row['note'][:300]}" if row["note"] else "")
     if not row["replicates"]:
         line = line.rstrip(" -")
     if not said or len(line) + len(said) + 2 <= width:
         return [f"{line}  {printable(said)}".rstrip()]
-    return [line, *(" " * 7 + part for part in _wrap(said, width - 7))]
+    return [line] if said in MARKS else [line, *(" " * 7 + part for part in _wrap(said, width - 7))]
 
 
-def _published(row: Row) -> list[tuple[list[str], float | None]]:
+def _published(row: Row, measures: list[str]) -> list[list[str]]:
     compared = []
-    for column in row:
-        if column.startswith("published.") and f"{column}_z" in row and row[column] is not None:
-            measure, z = column.removeprefix("published."), row[f"{column}_z"]
-            pairs = [(row.get(name), row.get(f"{name}_mcse")) for name in (measure, column)]
-            gap = ["-", ""] if z is None else [f"{z:+z.1f}", "*" if abs(z) > AGREEMENT else ""]
-            compared.append((["", row["label"], measure.removeprefix("diagnostic."), *numbers(pairs), *gap], z))
+    for measure in (measure for measure in measures if row[f"published.{measure}"] is not None):
+        z = row[f"published.{measure}_z"]
+        pairs = [(row.get(name), row.get(f"{name}_mcse")) for name in (measure, f"published.{measure}")]
+        gap = ["-", ""] if z is None else [f"{z:+z.1f}", "*" if abs(z) > summary.AGREEMENT else ""]
+        compared.append(["", row["label"], measure.removeprefix("diagnostic."), *summary.numbers(pairs), *gap])
     return compared
 
 

@@ -1,45 +1,102 @@
-"""Reading a sweep's results."""
+"""Reading results: a sweep's, or a table from other software."""
 
 import logging
+import os
+from collections.abc import Mapping, Sequence
 from pathlib import Path
+from typing import Any, TypeVar
 
 import pandas as pd
 
+from causalarena.delimited import Source
+from causalarena.errors import InputError
+from causalarena.results.analysis import Analysis
+from causalarena.results.external import Columns, read_external
 from causalarena.results.server import Server, free_port
 from causalarena.results.store import Store
-from causalarena.results.tables import Results
+from causalarena.results.tables import REPORT, Results
 from causalarena.results.tracking import track
 
 logger = logging.getLogger(__name__)
+Loaded = TypeVar("Loaded", bound=Analysis)
 
 
-def with_caveats(results: Results) -> Results:
+def with_caveats(results: Loaded) -> Loaded:
     for caveat in results.caveats():
         logger.warning("%s", caveat)
     return results
 
 
-def load(folder: str | Path) -> Results:
-    """Open a results folder."""
-    return with_caveats(Results(folder))
+def load(
+    source: Source,
+    *,
+    truth: float | None = None,
+    columns: Columns | None = None,
+    group: Sequence[str] = (),
+    level: float | None = None,
+    df: float | str | None = None,
+) -> Analysis:
+    """Open a results folder, or a table of fits from other software: a CSV or Parquet file, or a DataFrame.
 
-
-def leaderboard(folder: str | Path, *, by: str | None = None, reference: str | None = None) -> pd.DataFrame:
-    """Scores for each cell, estimand and estimator.
-
-    `by` ranks on another measure. `reference` is the label that `relative_precision` compares with.
+    The options describe such a table. `columns` maps roles to its names, `group` names the columns that tell
+    scenarios apart, and `truth` stands in for a column of true values. Where the table has SEs and no limits,
+    intervals are normal at `level` (0.95), or t with `df` degrees of freedom: a number or a column.
     """
-    return load(folder).leaderboard(by, reference)
+    options = {"truth": truth, "columns": columns or None, "group": group or None, "level": level, "df": df}
+    given = [name for name, value in options.items() if value is not None]
+    if not isinstance(source, pd.DataFrame):
+        path = Store(os.fspath(source)).folder
+        if (path / "causalarena.json").exists() and given:
+            raise InputError(f"{path} is a results folder, and {given[0]} describes a table from other software")
+        if not given and (path.is_dir() or not (path.exists() or path.suffix)):
+            return with_caveats(Results(path))
+    return with_caveats(read_external(source, truth, columns, group, 0.95 if level is None else level, df))
+
+
+def leaderboard(
+    source: Source,
+    *,
+    by: str | None = None,
+    reference: str | None = None,
+    where: Mapping[str, Any] | None = None,
+    **table: Any,
+) -> pd.DataFrame:
+    """Scores and ranks for each cell, estimand and estimator. `source` and the other options are those of `load`.
+
+    `by` ranks on another measure. `reference` is the label that `relative_precision` compares with. `where` keeps
+    the fits that have one of the given values in each column.
+    """
+    return load(source, **table).where(where).leaderboard(by, reference)
+
+
+def report(
+    source: Source,
+    *,
+    out: str | Path | None = None,
+    by: str | None = None,
+    reference: str | None = None,
+    where: Mapping[str, Any] | None = None,
+    **table: Any,
+) -> Path:
+    """Write the report, and return its path. By default that is report.html in the folder, or beside the table."""
+    results = load(source, **table)
+    if out is None and isinstance(results, Results):
+        out = results.folder / REPORT
+    elif out is None:
+        if isinstance(source, pd.DataFrame):
+            raise InputError("say where the report of a DataFrame should go, as in out='report.html'")
+        out = Path(source).with_name(f"{Path(source).stem}-{REPORT}")
+    return results.where(where).report(out, by=by, reference=reference)
 
 
 def export(folder: str | Path) -> pd.DataFrame:
     """One row per fit and estimand."""
-    return load(folder).export()
+    return with_caveats(Results(folder)).export()
 
 
 def ui(folder: str | Path, *, port: int | None = None) -> Server:
     """Bring the folder's own MLflow database up to date, and serve it on loopback. See the result's `url`."""
-    results, port = load(folder), free_port(port)
+    results, port = with_caveats(Results(folder)), free_port(port)
     logger.info("Starting MLflow...")
     with Store(folder).writing():
         experiment = track(results)

@@ -12,27 +12,112 @@ from typer import Argument, Option
 
 import causalarena
 from causalarena.cli.process import interruptible
+from causalarena.errors import InputError
 
 if TYPE_CHECKING:
-    from causalarena.results.tables import Results
+    from causalarena.results.analysis import Analysis
 
 logger = logging.getLogger(__name__)
 
 Folder = Annotated[Path, Argument(metavar="DIR", help="A results folder.")]
+Source = Annotated[
+    Path, Argument(metavar="DIR|FILE", help="A results folder, or a CSV or Parquet table of fits from other software.")
+]
+By = Annotated[str | None, Option(metavar="MEASURE", help="Rank on this measure, such as rmse.")]
+Reference = Annotated[str | None, Option(metavar="LABEL", help="The estimator that relative_precision compares with.")]
+Where = Annotated[
+    list[str] | None,
+    Option(metavar="NAME=VALUE", help="Keep these fits, as in n=100 or estimand=att. Repeat a name to keep several."),
+]
+Truth = Annotated[float | None, Option(metavar="X", help="FILE's true value, unless it has a column for it.")]
+Roles = Annotated[
+    list[str] | None,
+    Option(
+        metavar="ROLE=NAME",
+        help="FILE's column for replicate, estimator, estimate, se, lower, upper, truth, estimand or seconds.",
+    ),
+]
+Group = Annotated[list[str] | None, Option(metavar="COLUMN", help="A column of FILE that tells scenarios apart.")]
+Level = Annotated[float | None, Option(metavar="P", help="The level of FILE's intervals; 0.95 by default.")]
+Freedom = Annotated[str | None, Option(metavar="N|COLUMN", help="Make t intervals of FILE's SEs, not normal ones.")]
 BoardFormat = StrEnum("BoardFormat", "table csv json markdown latex")
 ExportFormat = StrEnum("ExportFormat", "csv parquet")
 
 
 def leaderboard(
-    folder: Folder,
-    by: Annotated[str | None, Option(metavar="MEASURE", help="Rank on this measure, such as rmse.")] = None,
-    reference: Annotated[
-        str | None, Option(metavar="LABEL", help="The estimator that relative_precision compares with.")
-    ] = None,
+    source: Source,
+    by: By = None,
+    reference: Reference = None,
+    where: Where = None,
+    overall: Annotated[bool, Option("--overall", help="Only the ranks across cells.")] = False,
+    pairs: Annotated[bool, Option("--pairs", help="The paired difference between every two estimators.")] = False,
     format: Annotated[BoardFormat, Option(help="csv and json hold every measure.")] = BoardFormat.table,
+    truth: Truth = None,
+    column: Roles = None,
+    group: Group = None,
+    level: Level = None,
+    df: Freedom = None,
 ) -> None:
-    """Score and rank the estimators in each cell."""
-    print_board(causalarena.load(folder), format, by, reference)
+    """Score and rank the estimators, in each cell and across cells."""
+    from causalarena_dashboards import columns, formats
+
+    if overall and pairs:
+        raise InputError("choose one of --overall and --pairs")
+    results = causalarena.load(source, truth=truth, columns=column or [], group=group or (), level=level, df=df)
+    results = results.where(_by_name("--where", where))
+    if overall:
+        formats.write(results.overall(by), format, sys.stdout, columns.of_overall)
+    elif pairs:
+        formats.write(results.pairs(by), format, sys.stdout, columns.of_pairs)
+    else:
+        print_board(results, format, by, reference)
+
+
+def report(
+    source: Source,
+    out: Annotated[Path | None, Option(metavar="FILE", help="DIR/report.html by default.")] = None,
+    by: By = None,
+    reference: Reference = None,
+    where: Where = None,
+    truth: Truth = None,
+    column: Roles = None,
+    group: Group = None,
+    level: Level = None,
+    df: Freedom = None,
+) -> None:
+    """Write the verdict, the boards and the charts as one HTML file, and print its path."""
+    from causalarena.api import reading
+
+    table = {"truth": truth, "columns": column or [], "group": group or (), "level": level, "df": df}
+    print(reading.report(source, out=out, by=by, reference=reference, where=_by_name("--where", where), **table))
+
+
+def figure(
+    source: Source,
+    chart: Annotated[str, Argument(metavar="CHART", help="Such as ranks, heat, loop, forest, zip, box or scatter.")],
+    out: Annotated[Path, Argument(metavar="OUT", help="A file that ends in .svg, .pdf or .png.")],
+    choices: Annotated[
+        list[str] | None, Option("--set", metavar="OPTION=VALUE", help="One of the chart's, as in measure=bias.")
+    ] = None,
+    by: By = None,
+    where: Where = None,
+    truth: Truth = None,
+    column: Roles = None,
+    group: Group = None,
+    level: Level = None,
+    df: Freedom = None,
+) -> None:
+    """Save one of the report's charts, and print its path."""
+    from causalarena.results import reporting
+    from causalarena_dashboards.figure import FORMATS
+
+    if out.suffix.lower() not in FORMATS or not out.expanduser().parent.is_dir():
+        raise InputError(
+            f"a figure needs a name that ends in {' or '.join(FORMATS)}, in a folder that exists, not {out}"
+        )
+    results = causalarena.load(source, truth=truth, columns=column or [], group=group or (), level=level, df=df)
+    options = {option: values[-1] for option, values in _by_name("--set", choices).items()}
+    print(reporting.figure(results.where(_by_name("--where", where)), chart, by, options).save(out))
 
 
 def export(
@@ -62,19 +147,25 @@ def ui(
         server.wait()
 
 
-def print_board(results: "Results", format: str, by: str | None = None, reference: str | None = None) -> None:
-    from causalarena_dashboards import data, documents, terminal
+def print_board(results: "Analysis", format: str, by: str | None = None, reference: str | None = None) -> None:
+    from causalarena_dashboards import columns, formats, terminal
 
     board, design = results.leaderboard(by, reference), results.design
-    if format == "csv":
-        data.write_csv(board, sys.stdout)
-    elif format == "json":
-        data.write_json(board, sys.stdout)
-    elif format == "table":
-        title = f"{design.name}: {design.replicates:,} replicates, {design.level * 100:g}% intervals"
-        print(terminal.leaderboard(board, title, shutil.get_terminal_size().columns), flush=True)
+    if format == "table":
+        width = shutil.get_terminal_size().columns
+        print(terminal.leaderboard(board, results.overall(by), design.name, design.level, width), flush=True)
     else:
-        print(documents.markdown(board) if format == "markdown" else documents.latex(board))
+        formats.write(board, format, sys.stdout, columns.of_board)
 
 
-COMMANDS = {"leaderboard": leaderboard, "export": export, "ui": ui}
+def _by_name(option: str, conditions: list[str] | None) -> dict[str, list[str]]:
+    wanted: dict[str, list[str]] = {}
+    for condition in conditions or ():
+        name, equals, value = condition.partition("=")
+        if not equals:
+            raise InputError(f"write {option} as NAME=VALUE, not {condition!r}")
+        wanted.setdefault(name.strip(), []).append(value.strip())
+    return wanted
+
+
+COMMANDS = {"leaderboard": leaderboard, "report": report, "figure": figure, "export": export, "ui": ui}

@@ -16,6 +16,7 @@ from urllib.parse import quote, urlsplit
 from causalarena.design import Design, Variant
 from causalarena.environment import environment
 from causalarena.errors import InfrastructureError, InputError, describe
+from causalarena.results.attachment import attach_report, relocate_artifacts
 from causalarena.results.tables import Results
 from causalarena.sweep.identity import hash_of
 
@@ -23,7 +24,7 @@ QUIET = {"MLFLOW_DISABLE_TELEMETRY": "true", "MLFLOW_MODEL_CATALOG_URI": "", "ML
 # MLflow's own defaults keep trying an unreachable server for minutes.
 PATIENCE = {"MLFLOW_HTTP_REQUEST_MAX_RETRIES": "2", "MLFLOW_HTTP_REQUEST_TIMEOUT": "30"}
 VIEW = "leaderboard"
-SHOWN = ("rank", "bias", "rmse", "coverage", "width", "interval_score", "failed")
+SHOWN = ("rank", "overall_rank", "bias", "rmse", "coverage", "width", "interval_score", "failed")
 KEY, STATE, FOLDER = "causalarena.key", "causalarena.state", "causalarena.folder"
 
 
@@ -63,7 +64,10 @@ def track(results: Results, uri: str | None = None) -> str:
             client = MlflowClient(uri, registry_uri=uri)
             experiment = _experiment(client, results.design.name, artifacts)
             client.set_experiment_tag(experiment, f"mlflow.sharedViewState.{VIEW}", _view_state(results.design))
-            _update_runs(client, experiment, results, embedded=artifacts is not None)
+            runs = _update_runs(client, experiment, results, embedded=artifacts is not None)
+            if artifacts:
+                relocate_artifacts(results.folder / "mlflow" / "mlflow.db", artifacts)
+            attach_report(client, experiment, runs, results)
             return experiment
     except Exception as error:
         cause = _public(describe(error)).splitlines()[0][:300]
@@ -106,14 +110,17 @@ def _view_state(design: Design) -> str:
     return json.dumps({"selectedColumns": columns, "orderByKey": "metrics.`rank`", "orderByAsc": True})
 
 
-def _update_runs(client: Any, experiment: str, results: Results, embedded: bool) -> None:
+def _update_runs(client: Any, experiment: str, results: Results, embedded: bool) -> list[Any]:
+    """Returns the sweep's runs, as they were before."""
     from mlflow.entities import Metric, Param, RunTag
 
     folder = _hash(socket.gethostname(), str(results.folder.resolve()))
     existing = {run.data.tags[KEY]: run for run in _all_runs(client, experiment) if KEY in run.data.tags}
+    runs = []
     for view in _views(results):
         key, state = _hash(view.params), _hash(view.name, view.tags, view.metrics)
         run = existing.pop(key, None) or client.create_run(experiment, tags={KEY: key}, run_name=view.name)
+        runs.append(run)
         run_id = run.info.run_id
         if run.info.lifecycle_stage == "deleted":
             client.restore_run(run_id)
@@ -135,6 +142,7 @@ def _update_runs(client: Any, experiment: str, results: Results, embedded: bool)
     for run in existing.values():
         if run.info.lifecycle_stage != "deleted" and (embedded or run.data.tags.get(FOLDER) == folder):
             client.delete_run(run.info.run_id)
+    return runs
 
 
 def _all_runs(client: Any, experiment: str) -> Iterator[Any]:
@@ -150,11 +158,12 @@ def _all_runs(client: Any, experiment: str) -> Iterator[Any]:
 
 def _views(results: Results) -> Iterator[RunView]:
     design = results.design
-    board = results.scores()
+    overall = results.standings().overall[["method", "estimand", "rank"]].rename(columns={"rank": "overall_rank"})
+    board = results.scores().merge(overall, how="left")
     numbers = board.drop(columns=["cell", "method"]).select_dtypes(["number", "bool", "boolean"]).astype(float)
     metrics = [{_key(k): v for k, v in row.items() if not math.isnan(v)} for row in numbers.to_dict("records")]
     rows = {row: i for i, row in enumerate(zip(board.cell, board.method, board.estimand, strict=True))}
-    notes = board.note.fillna("").tolist()
+    notes, verdicts = (board[column].fillna("").tolist() for column in ("note", "verdict"))
     for i, j, estimands in design.pairs():
         cell, method = design.cells[i], design.methods[j]
         scored = {estimand: rows[i, j, estimand] for estimand in estimands if (i, j, estimand) in rows}
@@ -167,6 +176,7 @@ def _views(results: Results) -> Iterator[RunView]:
         tags = {
             "label": method.label,
             "estimand": first,
+            "verdict": verdicts[scored[first]],
             "note": notes[scored[first]],
             "fingerprint": f"{cell.code}-{method.code}",
         }

@@ -1,4 +1,4 @@
-"""One row of counts, measures and a rank for each cell, estimand and method."""
+"""One row of counts, measures and a verdict for each cell, estimand and method."""
 
 from collections.abc import Sequence
 
@@ -7,94 +7,88 @@ import pandas as pd
 
 from causalarena.errors import InputError, unknown
 from causalarena.measure_names import MEASURES
-from causalarena.rows import FAILED
-from causalarena.scoring.groups import Groups
+from causalarena.scoring.fits import Fits
 from causalarena.scoring.measures import error_measures, interval_measures, relative_precision
-from causalarena.scoring.ranking import ranked
+from causalarena.scoring.validity import validity
 
-CONTEST = ["cell", "estimand"]
+FAR_OUT = 10 / 1.349
+"""Ten SDs of a normal distribution, in interquartile ranges."""
 
 
-def score_board(
-    fits: pd.DataFrame,
-    labels: Sequence[str],
-    diagnostics: Sequence[str],
-    level: float,
-    by: str | None = None,
-    reference: str | None = None,
+@np.errstate(all="ignore")
+def measured(
+    fits: Fits, labels: Sequence[str], diagnostics: Sequence[str], level: float, reference: str | None = None
 ) -> pd.DataFrame:
-    """`fits` has the store's columns, with `cell` and `method` as positions; `labels` names the methods."""
+    """`labels` names the methods."""
     if reference is not None and reference not in labels:
         raise InputError(unknown("estimator label", reference, labels))
-    # Sums are taken in one order, so that scores agree to the last bit however the fits arrived.
-    estimands = fits.estimand.astype("category")
-    fits = fits.assign(estimand=estimands.cat.reorder_categories(sorted(estimands.cat.categories)))
-    fits = fits.sort_values([*CONTEST, "method", "replicate"], ignore_index=True)
-    grouped = fits.groupby([*CONTEST, "method"], observed=True)
-    groups = Groups(grouped.ngroup().to_numpy(), grouped.ngroups)
-    board = grouped.size().index.to_frame(index=False)[["cell", "method", "estimand"]].astype({"estimand": "str"})
+    rows, entries = fits.rows, fits.entries
+    references = _references(fits, None if reference is None else labels.index(reference))
+    reference_error, unpaired = _against_reference(fits, references)
+    measures = error_measures(rows, entries)
+    measures |= interval_measures(rows, entries, measures["bias"].value, level)
+    measures["relative_precision"] = relative_precision(fits.error, reference_error, entries)
+    measures["failure_rate"] = entries.share(fits.failed, fits.attempted)
+    for column in ("seconds", "shared_seconds"):
+        measures[column] = entries.mean(np.where(fits.attempted, fits[column], np.nan))
+    measures |= {column: entries.mean(fits[column]) for column in diagnostics}
 
-    ok, failed = (fits.status == "ok").to_numpy(), fits.status.isin(FAILED).to_numpy()
-    references = _references(board, groups.sum(ok), None if reference is None else labels.index(reference))
-    reference_error, unpaired = _against_reference(fits, groups, references)
-    with np.errstate(all="ignore"):
-        measures = error_measures(fits, groups)
-        measures |= interval_measures(fits, groups, measures["bias"].value, level)
-        error = (fits.estimate - fits.truth).to_numpy()
-        measures["relative_precision"] = relative_precision(error, reference_error, groups)
-        measures["failure_rate"] = groups.share(failed, ok | failed)
-        for column in ("seconds", "shared_seconds"):
-            measures[column] = groups.mean(np.where(ok | failed, fits[column], np.nan))
-        measures |= {column: groups.mean(fits[column].to_numpy()) for column in diagnostics}
-
+    low, middle, high = (entries.each(quartile) for quartile in entries.quantiles(fits.error, 0.25, 0.5, 0.75))
     counts = {
-        "replicates": ok | failed,
-        "failed": failed,
-        "not_applicable": fits.status == "not_applicable",
-        "scenario_errors": fits.status == "scenario_error",
-        "intervals": fits.lower.notna(),
+        "replicates": fits.attempted,
+        "failed": fits.failed,
+        "not_applicable": rows.status == "not_applicable",
+        "scenario_errors": rows.status == "scenario_error",
+        "intervals": rows.lower.notna(),
+        "unbounded": np.isinf(fits["upper"] - fits["lower"]),
+        "outliers": (np.abs(fits.error - middle) > FAR_OUT * (high - low)) & (high > low),
         "unpaired": unpaired,
     }
-    columns = {name: groups.sum(np.asarray(counted)).astype(int) for name, counted in counts.items()}
+    columns = {name: entries.sum(np.asarray(counted)).astype(int) for name, counted in counts.items()}
     for name in (*MEASURES, *diagnostics):
         columns[name], columns[f"{name}_mcse"] = measures[name]
-    board = pd.concat([board, pd.DataFrame(columns)], axis=1)
-    board["reference"] = pd.Series([labels[board.method[r]] if r >= 0 else None for r in references], dtype="str")
-    board["note"] = _commonest_message(fits, groups)
-    return ranked(board, board.groupby(CONTEST, sort=False).ngroup(), level, by)
+    columns["mean_estimate"] = entries.mean(fits["estimate"]).value
+    columns |= {f"median_{name}": entries.quantiles(fits[name], 0.5)[0] for name in ("estimate", "se")}
+
+    board = pd.DataFrame(columns)
+    judged = validity(board, fits.contests, level)
+    board = pd.concat([fits.keys, judged.pop("verdict"), board, judged], axis=1)
+    board["reference"] = (
+        pd.Series(labels, dtype="str").take(board.method).reset_index(drop=True).reindex(references).array
+    )
+    board["note"] = _commonest_message(fits)
+    return board
 
 
-def _references(board: pd.DataFrame, usable: np.ndarray, chosen: int | None) -> np.ndarray:
-    """For each row of the board, the row of its contest's reference, or -1. By default the first with fits."""
-    eligible = (usable > 0) & (True if chosen is None else board.method == chosen)
-    rows = pd.Series(np.where(eligible, board.index, np.nan))
-    return rows.groupby([board.cell, board.estimand]).transform("min").fillna(-1).to_numpy(dtype=int)
+def _references(fits: Fits, chosen: int | None) -> np.ndarray:
+    """For each entry, its contest's reference, or -1. By default that is the first with fits."""
+    eligible = (fits.entries.sum(fits.ok) > 0) & (True if chosen is None else fits.keys.method == chosen)
+    entries = pd.Series(np.where(eligible, fits.keys.index, np.nan))
+    return entries.groupby(fits.contests.codes).transform("min").fillna(-1).to_numpy(dtype=int)
 
 
-def _against_reference(fits: pd.DataFrame, groups: Groups, references: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+def _against_reference(fits: Fits, references: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
     """Each fit's counterpart's error, where both saw the same data; and whether they saw different data."""
-    span = int(fits.replicate.max()) + 1 if len(fits) else 1
-    places = groups.codes * span + fits.replicate.to_numpy()
-    wanted = references[groups.codes] * span + fits.replicate.to_numpy()
+    span = int(fits["replicate"].max(initial=0)) + 1
+    places = fits.entries.codes * span + fits["replicate"]
+    wanted = fits.entries.each(references) * span + fits["replicate"]
     counterpart = np.searchsorted(places, wanted).clip(max=len(places) - 1)
     found = places[counterpart] == wanted
-    hashes = pd.factorize(fits.data_hash)[0]
-    same = hashes == hashes[counterpart]
-    error = (fits.estimate - fits.truth).to_numpy()
-    unpaired = found & ~same & (hashes >= 0) & (hashes[counterpart] >= 0)
-    return np.where(found & same, error[counterpart], np.nan), unpaired
+    hashes = fits.rows.data_hash.array
+    same, known = np.asarray(hashes == hashes.take(counterpart)), ~hashes.isna()
+    return np.where(found & same, fits.error[counterpart], np.nan), found & ~same & known & known[counterpart]
 
 
-def _commonest_message(fits: pd.DataFrame, groups: Groups) -> pd.Series:
+def _commonest_message(fits: Fits) -> pd.Series:
     """Why fits failed, or else why the estimator does not apply."""
-    said = fits.message.notna().to_numpy()
+    said = fits.rows.message.notna().to_numpy()
     messages = pd.DataFrame(
         {
-            "group": groups.codes[said],
-            "skipped": fits.status[said] == "not_applicable",
-            "message": fits.message[said].astype("str"),
+            "entry": fits.entries.codes[said],
+            "skipped": fits.rows.status[said] == "not_applicable",
+            "message": fits.rows.message[said].astype("str"),
         }
     )
     counted = messages.value_counts(sort=False).reset_index()
-    first = counted.sort_values(["skipped", "count", "message"], ascending=[True, False, True]).drop_duplicates("group")
-    return first.set_index("group").message.reindex(range(groups.count)).astype("str")
+    first = counted.sort_values(["skipped", "count", "message"], ascending=[True, False, True]).drop_duplicates("entry")
+    return first.set_index("entry").message.reindex(fits.keys.index).astype("str")

@@ -40,15 +40,18 @@ def error_measures(fits: pd.DataFrame, groups: Groups) -> dict[str, Measure]:
 def interval_measures(fits: pd.DataFrame, groups: Groups, bias: np.ndarray, level: float) -> dict[str, Measure]:
     lower, upper, truth = (fits[column].to_numpy() for column in ("lower", "upper", "truth"))
     given = ~np.isnan(lower)
-    centre = truth + bias[groups.codes]
-    miss = np.maximum(lower - truth, 0) + np.maximum(truth - upper, 0)
+    centre = truth + groups.each(bias)
     return {
-        "coverage": groups.share(miss == 0, given),
+        "coverage": groups.share((lower <= truth) & (truth <= upper), given),
         "bias_eliminated_coverage": groups.share((lower <= centre) & (centre <= upper), given),
         "width": groups.mean(upper - lower),
-        "interval_score": groups.mean(upper - lower + 2 / (1 - level) * miss),
+        "interval_score": groups.mean(interval_scores(lower, upper, truth, level)),
         "power": groups.share((lower > 0) | (upper < 0), given),
     }
+
+
+def interval_scores(lower: np.ndarray, upper: np.ndarray, truth: np.ndarray, level: float) -> np.ndarray:
+    return upper - lower + 2 / (1 - level) * np.maximum(np.maximum(lower - truth, truth - upper), 0)
 
 
 def relative_precision(error: np.ndarray, reference_error: np.ndarray, groups: Groups) -> Measure:

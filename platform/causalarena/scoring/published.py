@@ -24,8 +24,8 @@ def beside_published(board: pd.DataFrame, published: Sequence[PublishedValue]) -
         measure = measures.get(theirs.measure, theirs.measure)
         z = math.nan
         if measure in board:
-            n = board.at[row, "replicates" if measure == "failure_rate" or measure not in SHARES else "intervals"]
-            z = _z(theirs, board.at[row, measure], board.at[row, f"{measure}_mcse"], n)
+            count = "replicates" if measure == "failure_rate" or measure not in SHARES else "intervals"
+            z = _z(theirs, *(board[column].iat[row] for column in (measure, f"{measure}_mcse", count)))
         for suffix, value in (("", theirs.value), ("_mcse", theirs.mcse or math.nan), ("_z", z)):
             added[f"published.{measure}{suffix}"][row] = value
     return pd.concat([board, pd.DataFrame(added, index=board.index)], axis=1)

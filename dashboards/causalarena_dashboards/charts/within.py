@@ -1,0 +1,167 @@
+"""Charts of one contest. Their data come later, so one specification serves every contest."""
+
+from causalarena_dashboards.charts import parts
+from causalarena_dashboards.charts.parts import calculated, category, layer, number
+from causalarena_dashboards.figure import BLUE, GREY, INK, ORANGE, SKY, VERMILION, Spec
+from causalarena_dashboards.findings import Findings
+
+BY_PLACE = {"field": "place", "op": "min"}
+RANKED = calculated(ranked="datum.rank + '  ' + datum.label")
+ROWS = category("ranked", sort=BY_PLACE, axis={"ticks": False, "domain": False, "grid": True, "labelPadding": 8})
+POINT = {"filled": True, "opacity": 1, "size": 70}
+SUMMARY = "summary"
+
+
+def forest(findings: Findings, measure: str) -> Spec:
+    measures = [m for m in ("bias", "coverage", "gap") if m in (*findings.measures, "gap")]
+    panels = []
+    for i, shown in enumerate(measures if measure == SUMMARY else [measure]):
+        rows, marks = ROWS | ({"axis": ROWS["axis"] | {"labels": False}} if i else {}), parts.standing_marks()
+        x = number(shown, parts.name(shown), scale={"zero": False, "padding": 8, "nice": False})
+        limits = {"x": {"field": "low", "type": "quantitative"}, "x2": {"field": "high"}, "color": marks["color"]}
+        layers = [
+            *parts.guide("x", parts.target(shown, findings.level)),
+            layer("rule", {"strokeWidth": 2}, parts.monte_carlo_limits(shown), y=rows, **limits),
+            layer("point", POINT | {"invalid": "filter"}, x=x, y=rows, tooltip=parts.tooltip(shown), **marks),
+            layer("point", {"opacity": 0, "x": 0}, y=rows),  # keeps a row for an estimator without this measure
+        ]
+        panels.append({"width": 240 if measure == SUMMARY else 600, "height": {"step": 24}, "layer": layers})
+    return {"data": {"name": "entries"}, "transform": RANKED, "hconcat": panels}
+
+
+def zip_(findings: Findings, zoom: str, scales: str) -> Spec:
+    bottom, kinds = 0 if zoom == "all" else 0.75, ["covers", "misses"]
+    y = number("centile", "centile of |z|", axis={"format": ".0%"}, scale={"domain": [bottom, 1], "nice": False})
+    x = number("low", "interval less the truth", axis={"format": "~g"})
+    colour = category("kind", scale={"domain": kinds, "range": [SKY, VERMILION]})
+    thickness = {"expr": f"clamp({160 / (1 - bottom)} / datum.shown, 0.9, 4)"}
+    intervals: list[Spec] = [
+        {"joinaggregate": [{"op": "count", "as": "shown"}], "groupby": ["entry"]},
+        {"filter": f"datum.centile >= {bottom}"},
+    ]
+    intervals += calculated(kind=f"{kinds}[datum.low <= 0 && datum.high >= 0 ? 0 : 1]")
+    named = _with_entry("label", "rank", "place", "coverage") + RANKED
+    named += calculated(ranked="datum.ranked + '  (' + format(datum.coverage, '.1%') + ')'")
+    count = findings.entries.query("intervals > 0").groupby("contest").size().max()
+    columns = parts.panel_columns(int(count), 5 if findings.entries.label.str.len().max() < 16 else 4)
+    width = min(280, 940 // columns)
+    return {
+        "data": {"name": "zips"},
+        "transform": named,
+        "facet": category("ranked", sort=BY_PLACE, header={"labelLimit": width + 10, "labelFontSize": 11}),
+        "columns": columns,
+        "spacing": 14,
+        "resolve": {"scale": {"x": "shared" if scales == "shared" else "independent"}},
+        "spec": {
+            "width": width,
+            "height": 160,
+            "layer": [
+                layer("rule", {"strokeWidth": thickness}, intervals, x=x, x2={"field": "high"}, y=y, color=colour),
+                *parts.guide("x", 0),
+                *parts.guide("y", findings.level if findings.level > bottom else None),
+            ],
+        },
+    }
+
+
+def box(findings: Findings) -> Spec:
+    def span(kind: str, style: Spec, start: str, end: str) -> Spec:
+        x = number(f"error_{start}", "estimate less the truth", scale={"zero": False})
+        return layer(kind, style, y=ROWS, x=x, x2={"field": f"error_{end}"}, color=parts.standing_colour())
+
+    median = {"field": "error_median", "type": "quantitative"}
+    return {
+        "data": {"name": "boxes"},
+        "transform": _with_entry("label", "rank", "place", "standing") + RANKED,
+        "width": 640,
+        "height": {"step": 26},
+        "layer": [
+            *parts.guide("x", 0),
+            span("rule", {"strokeWidth": 1.5}, "low", "high"),
+            span("bar", {"size": 15, "fillOpacity": 0.6}, "q1", "q3"),
+            layer("tick", {"color": INK, "opacity": 1, "size": 21, "thickness": 1.5}, y=ROWS, x=median),
+        ],
+    }
+
+
+def ridge(findings: Findings, of: str) -> Spec:
+    ranges = [{"op": op, "field": of, "as": op} for op in ("q1", "q3")]
+    usual = f"abs(datum.{of} - datum.q1) <= 8 * (datum.q3 - datum.q1) && datum.q3 > datum.q1"
+    header = {"labelAngle": 0, "labelAlign": "left", "labelFontWeight": "normal", "labelFontSize": 11}
+    x = number("value", "estimate less the truth" if of == "error" else parts.name(of), scale={"zero": False})
+    return {
+        "data": {"name": "sample"},
+        "transform": [
+            {"filter": f"isValid(datum.{of})"},
+            {"joinaggregate": ranges, "groupby": ["entry"]},
+            {"filter": usual},
+            {"density": of, "groupby": ["entry"], "steps": 80, "resolve": "independent"},
+            {"joinaggregate": [{"op": "max", "field": "density", "as": "peak"}], "groupby": ["entry"]},
+            *calculated(height="datum.density / datum.peak"),
+            *_with_entry("label", "rank", "place", "standing"),
+            *RANKED,
+        ],
+        "facet": {"row": category("ranked", sort=BY_PLACE, header=header)},
+        "spacing": 3,
+        "spec": {
+            "width": 640,
+            "height": 32,
+            "layer": [
+                layer("area", x=x, y=number("height", axis=None, stack=None), color=parts.standing_colour()),
+                *parts.guide("x", 0 if of == "error" else None),
+            ],
+        },
+    }
+
+
+def wins(findings: Findings) -> Spec:
+    scale = {"domain": [0, 0.5, 1], "range": [ORANGE, "#f4f4f4", BLUE], "interpolate": "lab"}
+    colour = number("win_share", "replicates won", scale=scale, legend={"format": ".0%", "orient": "right"})
+    hints = [category("label", "estimator"), category("outcome", "outcome"), category("rival", "rival")]
+    hints += [number("gap", "paired gap", format=".3~g"), number("gap_mcse", "MC SE", format=".2~g")]
+    rival = {"data": {"name": "entries"}, "key": "label", "fields": ["place"]}
+    transform = [
+        *_with_entry("label", "place"),
+        {"lookup": "rival", "from": rival, "as": ["rival_place"]},
+        *calculated(text="format(datum.win_share, '.0%') + (datum.outcome == 'wins' ? '*' : '')"),
+    ]
+    rows, columns = category("label", sort=BY_PLACE), category("rival", sort=BY_PLACE | {"field": "rival_place"})
+    chart = parts.matrix(rows, columns, "win_share", colour, category("text"), hints)
+    return {"data": {"name": "duels"}, "transform": transform} | chart
+
+
+def scatter(findings: Findings, of: str, view: str) -> Spec:
+    """The parameters `estimator` and `rival` are labels."""
+
+    def axis(column: str, title: str) -> Spec:
+        return {"field": column, "type": "quantitative", "scale": {"zero": False}, "axis": {"title": {"expr": title}}}
+
+    transform = [
+        *_with_entry("label"),
+        {"filter": f"isValid(datum.{of})"},
+        *calculated(
+            own=f"datum.label == estimator ? datum.{of} : null", other=f"datum.label == rival ? datum.{of} : null"
+        ),
+        {"aggregate": [{"op": "max", "field": c, "as": c} for c in ("own", "other")], "groupby": ["replicate"]},
+        {"filter": "isValid(datum.own) && isValid(datum.other)"},
+        *calculated(mean="(datum.own + datum.other) / 2", difference="datum.own - datum.other"),
+    ]
+    quantity, dots = parts.name(of), {"filled": True, "size": 22, "opacity": 0.5}
+    if view == "scatter":
+        where = {"x": axis("other", f"rival + ': {quantity}'"), "y": axis("own", f"estimator + ': {quantity}'")}
+        lines = [parts.diagonal("other", "own")]
+    else:
+        where = {"x": axis("mean", f"'mean {quantity}'"), "y": axis("difference", "estimator + ' less ' + rival")}
+        agreement: list[Spec] = [
+            {"aggregate": [{"op": op, "field": "difference", "as": op} for op in ("mean", "stdev")]}
+        ]
+        agreement += calculated(low="datum.mean - 1.96 * datum.stdev", high="datum.mean + 1.96 * datum.stdev")
+        agreement += [{"fold": ["low", "mean", "high"]}]
+        limits = layer("rule", {"color": GREY}, agreement, y={"field": "value", "type": "quantitative"})
+        lines = [*parts.guide("y", 0), limits]
+    points = layer("point", dots, tooltip=[number("replicate", "replicate")], **where)
+    return {"data": {"name": "sample"}, "transform": transform, "width": 420, "height": 420, "layer": [points, *lines]}
+
+
+def _with_entry(*columns: str) -> list[Spec]:
+    return [{"lookup": "entry", "from": {"data": {"name": "entries"}, "key": "entry", "fields": list(columns)}}]

@@ -1,0 +1,103 @@
+"""Tables as columns of text, which the terminal, Markdown, LaTeX and HTML lay out."""
+
+from collections.abc import Sequence
+from typing import NamedTuple
+
+import pandas as pd
+
+from causalarena_dashboards import summary
+from causalarena_dashboards.summary import Row
+
+
+class Column(NamedTuple):
+    heading: str
+    texts: list[str]
+    values: Sequence[float | None] | None = None
+    """What a column of numbers sorts by."""
+
+    @property
+    def left(self) -> bool:
+        return self.values is None
+
+
+def cells(columns: list[Column]) -> list[list[str]]:
+    """The header, then each row."""
+    rows = zip(*([column.heading, *column.texts] for column in columns), strict=True)
+    return [[summary.printable(cell) for cell in row] for row in rows]
+
+
+def of_any(table: pd.DataFrame) -> list[Column]:
+    """Every column, with each `<name>_mcse` in brackets after its number."""
+    rows, names = summary.records(table), [c for c in table if c.removesuffix("_mcse") not in table.columns.drop(c)]
+    return [measure(rows, name) if table[name].dtype.kind == "f" else setting(rows, name) for name in names]
+
+
+def of_board(board: pd.DataFrame) -> list[Column]:
+    rows, contest = summary.records(board), summary.contest_columns(board)
+    return [
+        *(setting(rows, name) for name in contest),
+        setting(rows, "label", "estimator"),
+        _rank(rows, contest, "rank"),
+        *(measure(rows, name, mcse=name in summary.WITH_ERRORS) for name in (*summary.shown_measures(rows), "gap")),
+        Column("remarks", [", ".join(summary.remarks(row)) for row in rows]),
+    ]
+
+
+def of_overall(overall: pd.DataFrame) -> list[Column]:
+    rows = summary.records(overall)
+    # Such an estimator is valid only in that nothing refutes it.
+    untested = (overall.intervals == 0) & (overall.groupby("estimand").intervals.transform("max") > 0)
+    remarks = ["no intervals" if lacking else "" for lacking in untested]
+    score = "gap" if overall.gap.notna().any() else "relative_score"
+    return [
+        setting(rows, "estimand"),
+        _rank(rows, ["estimand"], "#"),
+        setting(rows, "label", "estimator"),
+        setting(rows, "cells"),
+        _share(rows, "valid_share", "valid in"),
+        _share(rows, "first_share", "first in"),
+        measure(rows, score)._replace(heading="gap to best" if score == "gap" else "score / best"),
+        *([Column("", remarks)] if any(remarks) else []),
+    ]
+
+
+def of_pairs(pairs: pd.DataFrame) -> list[Column]:
+    """Each pair once, with the better one first."""
+    pairs = pairs[(pairs.outcome == "wins") | ((pairs.outcome == "tie") & (pairs.gap.fillna(0) <= 0))]
+    pairs = pairs[(pairs.outcome == "wins") | (pairs.gap < 0) | (pairs.label < pairs.rival)]
+    rows, p = summary.records(pairs), pairs.p_value.tolist()
+    return [
+        *(setting(rows, name) for name in summary.contest_columns(pairs) if pairs[name].nunique(dropna=False) > 1),
+        setting(rows, "label", "estimator"),
+        Column("", ["beats" if row["outcome"] == "wins" else "ties" for row in rows]),
+        setting(rows, "rival"),
+        measure(rows, "gap"),
+        Column("p", [f"{value:.3f}" if value >= 0.001 else "<0.001" for value in p], p),
+        _share(rows, "win_share", "better in"),
+    ]
+
+
+def setting(rows: list[Row], name: str, heading: str | None = None) -> Column:
+    values = [row[name] for row in rows]
+    numeric = {type(value) for value in values} <= {int, float, type(None)}
+    texts = [summary.setting(value) for value in values]
+    return Column(heading or name.removeprefix("scenario."), texts, values if numeric else None)
+
+
+def measure(rows: list[Row], name: str, mcse: bool = True) -> Column:
+    pairs = [(row[name], row.get(f"{name}_mcse") if mcse else None) for row in rows]
+    return Column(name, summary.numbers(pairs), [row[name] for row in rows])
+
+
+def _rank(rows: list[Row], within: list[str], heading: str) -> Column:
+    marks = summary.rank_marks(rows, within)
+    if any(mark.endswith("=") for mark in marks):
+        marks = [mark if mark.endswith("=") else f"{mark} " for mark in marks]
+    return Column(heading, marks, [row["rank"] for row in rows])
+
+
+def _share(rows: list[Row], name: str, heading: str) -> Column:
+    """Only none and all are rounded to 0% and 100%."""
+    shares = [row[name] for row in rows]
+    texts = ["-" if s is None else f"{s if s in (0, 1) else min(max(s, 0.01), 0.99):.0%}" for s in shares]
+    return Column(heading, texts, shares)

@@ -1,0 +1,92 @@
+"""A chart is a Vega-Lite specification. A browser draws it in the report, and vl-convert everywhere else."""
+
+import os
+from contextlib import suppress
+from dataclasses import dataclass
+from functools import cache
+from importlib.metadata import version
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from causalarena_dashboards.summary import Row, records
+
+Spec = dict[str, Any]
+FORMATS = (".svg", ".pdf", ".png")
+# Okabe and Ito's colours, which stay apart under each kind of colour blindness.
+BLUE, ORANGE, GREEN, PINK, SKY, VERMILION = "#0072b2", "#e69f00", "#009e73", "#cc79a7", "#56b4e9", "#d55e00"
+INK, GREY, FAINT = "#1c2430", "#78828f", "#e6e9ed"
+_TEXT = {"labelColor": INK, "titleColor": INK, "labelFontSize": 11, "titleFontSize": 11, "labelLimit": 280}
+THEME = {
+    "font": "Helvetica, Arial, Liberation Sans, sans-serif",
+    "background": "white",
+    "view": {"stroke": None},
+    "title": {"anchor": "start", "color": INK, "fontSize": 14, "subtitleColor": GREY, "offset": 12, "limit": 1000},
+    "axis": _TEXT | {"titleFontWeight": "normal", "gridColor": FAINT, "domainColor": GREY, "tickColor": GREY},
+    "axisQuantitative": {"tickCount": 5},
+    "legend": _TEXT | {"titleFontWeight": "normal", "orient": "top"},
+    "header": _TEXT | {"title": None, "labelFontWeight": "bold", "labelFontSize": 12, "labelPadding": 4},
+    "range": {"category": [BLUE, ORANGE, GREEN, PINK, INK, SKY, VERMILION]},
+    "mark": {"color": BLUE, "aria": False},
+    "text": {"color": INK},
+}
+
+
+@dataclass(frozen=True, repr=False)
+class Figure:
+    spec: Spec
+    """With its data. Change it as you like, or open it in Altair with `Chart.from_dict`."""
+
+    def __repr__(self) -> str:
+        return "<Figure: save it as SVG, PDF or PNG>"
+
+    def svg(self) -> str:
+        import vl_convert
+
+        return vl_convert.vegalite_to_svg(self._themed(), allowed_base_urls=[])
+
+    _repr_svg_ = svg
+
+    def save(self, file: str | Path) -> Path:
+        """The file's ending gives the format."""
+        import vl_convert
+
+        file = Path(os.path.expanduser(file))
+        match file.suffix.lower():
+            case ".svg":
+                content = self.svg().encode()
+            case ".pdf":
+                content = vl_convert.svg_to_pdf(self.svg())
+            case ".png":
+                content = vl_convert.svg_to_png(self.svg(), scale=2)
+            case _:
+                raise ValueError(f"a figure's file ends in one of {', '.join(FORMATS)}, unlike {file}")
+        file.write_bytes(content)
+        return file
+
+    def _themed(self) -> Spec:
+        return {"config": THEME} | self.spec
+
+
+def values(table: pd.DataFrame) -> list[Row]:
+    """A table as a chart's data, in which nothing is infinite."""
+    return records(table.replace([np.inf, -np.inf], np.nan))
+
+
+@cache
+def script() -> str:
+    """Vega for a browser. Bundling it takes over a second, so it is kept beside the compiled modules."""
+    kept = Path(__file__).parent / "__pycache__" / f"vega-{version('vl-convert-python')}.js"
+    with suppress(OSError):
+        return kept.read_text(encoding="utf-8")
+    import vl_convert
+
+    bundle = vl_convert.javascript_bundle()  # type: ignore[call-arg]
+    with suppress(OSError):
+        kept.parent.mkdir(exist_ok=True)
+        unfinished = kept.with_suffix(f".{os.getpid()}")
+        unfinished.write_text(bundle, encoding="utf-8")
+        unfinished.replace(kept)
+    return bundle

@@ -1,0 +1,110 @@
+"""Where an estimand's cells go on a page, and how to name a set of them in a few words."""
+
+from functools import cached_property
+from itertools import combinations
+
+import numpy as np
+import pandas as pd
+
+from causalarena_dashboards import summary
+
+MOST_CLAUSES, MOST_LEVELS = 3, 12
+ABSENT = "-"
+
+
+class Grid:
+    def __init__(self, cells: pd.DataFrame) -> None:
+        """`cells` has a row for each, with `scenario` and its parameters. Results come in its order."""
+        varied = [c for c in cells if c.partition(".")[0] == "scenario" and cells[c].nunique() > 1]
+        if varied and cells.duplicated(varied).any():  # some differ only in that a parameter is missing
+            varied = [c for c in cells if c.partition(".")[0] == "scenario" and cells[c].nunique(dropna=False) > 1]
+        self.levels: dict[str, list[str]] = {}
+        codes = {}
+        for column in sorted(varied, key=lambda column: (column != "scenario", cells[column].nunique())):
+            name = column.removeprefix("scenario.")
+            codes[name], levels = pd.factorize(cells[column], sort=column != "scenario", use_na_sentinel=False)
+            self.levels[name] = [ABSENT if pd.isna(level) else summary.setting(level) for level in levels.tolist()]
+        self._ordered = {c.removeprefix("scenario.") for c in varied if cells[c].dtype.kind in "if"}
+        self._codes, self.size = codes, len(cells)
+
+    @cached_property
+    def positions(self) -> np.ndarray:
+        """In nested loops, of which the parameter with the fewest values is the outermost."""
+        return self._combined(tuple(self.levels))
+
+    @cached_property
+    def ladder(self) -> pd.DataFrame:
+        """Each parameter's steps under those loops, from 0 to 1."""
+        rungs = [
+            pd.DataFrame({"position": self.positions, "rung": i, "step": self._codes[name] / (len(levels) - 1)})
+            for i, (name, levels) in enumerate(self.levels.items())
+        ]
+        return pd.concat(rungs or [pd.DataFrame()], ignore_index=True)
+
+    @cached_property
+    def axes(self) -> tuple[tuple[str, ...], tuple[str, ...]]:
+        """The parameters across and down a heat map: the most compact split, with the longer side down."""
+        names = tuple(self.levels)
+        some = (across for size in range(4 if len(names) <= 10 else 3) for across in combinations(names, size))
+        splits = [(across, tuple(name for name in names if name not in across)) for across in some]
+        return min(splits, key=lambda split: 1.2 * self._combined(split[0]).max() + self._combined(split[1]).max())
+
+    def along(self, names: tuple[str, ...]) -> tuple[np.ndarray, list[str]]:
+        """Each cell's place on an axis of these parameters, and the places' labels."""
+        places = self._combined(names)
+        firsts = np.unique(places, return_index=True)[1]
+        return places, [", ".join(self._values(names, cell)) for cell in firsts]
+
+    def describe(self, chosen: np.ndarray, among: np.ndarray) -> list[str]:
+        """Where the chosen cells are: settings that gather many of them and few others, and how many are left."""
+        total, left = int(chosen.sum()), chosen.copy()
+        if total <= 2:
+            return [", ".join(self._settings(cell)) for cell in np.flatnonzero(chosen)]
+        clauses: list[str] = []
+        while left.any() and len(clauses) < MOST_CLAUSES:
+            gain, words, within = self._best_rule(left - 3.0 * (among & ~chosen))
+            if gain < max(total / 10, 1) or not words:
+                break
+            hits, size = (within & chosen).sum(), (within & among).sum()
+            count = "the cell" if size == 1 else f"all {size}" if hits == size else f"{hits} of {size}"
+            clauses.append(f"{count} with {', '.join(words)}")
+            left &= ~within
+        return clauses + [f"{left.sum()} more"] * bool(clauses and left.any())
+
+    def _best_rule(self, worth: np.ndarray) -> tuple[float, list[str], np.ndarray]:
+        """The best two conditions, or one, and then a third if it helps much."""
+        words, masks = self._conditions
+        cost = (np.arange(len(words)) > 0) * max(0.3, worth.clip(0).sum() / 20)
+        gains = (masks * worth) @ masks.T - cost[:, None] - cost
+        first, second = np.unravel_index(gains.argmax(), gains.shape)
+        third = (masks @ (worth * masks[first] * masks[second]) - cost).argmax()
+        rule = sorted({int(first), int(second), int(third)})
+        within = masks[rule].all(axis=0)
+        return worth[within].sum(), [words[i] for i in rule if i], within
+
+    @cached_property
+    def _conditions(self) -> tuple[list[str], np.ndarray]:
+        """Each in words and as a mask of cells. The first is no condition."""
+        conditions = {"": np.ones(self.size, dtype=bool)}
+        for name, levels in self.levels.items():
+            codes = self._codes[name]
+            if name not in self._ordered or len(levels) <= MOST_LEVELS:
+                conditions |= {f"{name}={level}": codes == i for i, level in enumerate(levels)}
+            known = len(levels) - (levels[-1] == ABSENT)
+            for i in range(1, known - 1, 1 + known // MOST_LEVELS) if name in self._ordered else ():
+                conditions[f"{name}≤{levels[i]}"] = codes <= i
+                conditions[f"{name}≥{levels[i]}"] = (i <= codes) & (codes < known)
+        return list(conditions), np.array(list(conditions.values()), dtype=float)
+
+    def _settings(self, cell: int) -> list[str]:
+        values = self._values(tuple(self.levels), cell)
+        return [f"{name}={value}" for name, value in zip(self.levels, values, strict=True) if value != ABSENT]
+
+    def _combined(self, names: tuple[str, ...]) -> np.ndarray:
+        places = np.zeros(self.size, dtype=int)
+        for name in names:
+            places = np.unique(places * len(self.levels[name]) + self._codes[name], return_inverse=True)[1]
+        return places
+
+    def _values(self, names: tuple[str, ...], cell: int) -> list[str]:
+        return [self.levels[name][self._codes[name][cell]] for name in names]

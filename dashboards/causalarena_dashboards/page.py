@@ -1,0 +1,51 @@
+"""HTML pages that hold all they need. Whatever a template is given is escaped."""
+
+import html
+import zlib
+from base64 import b64encode
+from functools import cache
+from typing import Any
+
+from jinja2 import Environment, PackageLoader, StrictUndefined
+from markupsafe import Markup
+
+from causalarena_dashboards.columns import Column
+
+PLAIN_ROWS = 500
+"""The rest of a table is compressed, and needs the page's script."""
+
+
+@cache
+def _environment() -> Environment:
+    loader = PackageLoader("causalarena_dashboards")
+    environment = Environment(loader=loader, autoescape=True, undefined=StrictUndefined, trim_blocks=True)
+    environment.globals["body"] = _body
+    environment.policies["json.dumps_kwargs"] = {"separators": (",", ":"), "allow_nan": False}
+    return environment
+
+
+def render(template: str, **context: Any) -> str:
+    return _environment().get_template(template).render(context)
+
+
+def deflated(content: bytes) -> str:
+    """For `inflated` in tables.js."""
+    return b64encode(zlib.compress(content, 1)).decode()
+
+
+def _body(columns: list[Column], shown: int) -> Markup:
+    """The rows. A template would take seconds over a large board."""
+
+    def cells(column: Column, hidden: bool) -> list[str]:
+        start = "<td" + (" class=more" if hidden else " class=text" if column.left else "")
+        keys = [""] * len(column.texts) if column.values is None else map(_sort_key, column.values)
+        return [f"{start}{key}>{html.escape(text)}" for key, text in zip(keys, column.texts, strict=True)]
+
+    by_column = (cells(column, i >= shown) for i, column in enumerate(columns))
+    rows = ["<tr>" + "".join(row) for row in zip(*by_column, strict=True)]
+    plain, rest = "".join(rows[:PLAIN_ROWS]), "".join(rows[PLAIN_ROWS:]).encode(errors="replace")
+    return Markup(f'<tbody data-rest="{deflated(rest) if rest else ""}">{plain}</tbody>')
+
+
+def _sort_key(value: float | None) -> str:
+    return "" if value is None else f" data-v={value:.6g}".replace("inf", "Infinity")

@@ -1,0 +1,83 @@
+"""The findings in words: who wins where, who is invalid where, and why fits failed."""
+
+from collections.abc import Iterator
+from typing import NamedTuple
+
+import numpy as np
+import pandas as pd
+
+from causalarena_dashboards import columns, summary
+from causalarena_dashboards.columns import Column
+from causalarena_dashboards.findings import Findings
+from causalarena_dashboards.grid import Grid
+
+MOST_CAUSES = 200
+NUMBER = r"\b0x[0-9a-f]+\b|(?<![\w.])-?\d+(?:\.\d+)?(?:e[+-]?\d+)?"
+
+
+class Verdict(NamedTuple):
+    estimand: str
+    headline: str
+    standings: list[Column]
+    places: dict[str, list[tuple[str, str]]]
+    """By label, each standing that it has and where."""
+
+
+def verdicts(findings: Findings) -> Iterator[Verdict]:
+    for estimand, overall in findings.overall.groupby("estimand"):
+        grid, entries = findings.grids[estimand], findings.entries[findings.entries.estimand == estimand]
+        contests = findings.contests.index[findings.contests.estimand == estimand]
+        standings = entries.pivot(index="contest", columns="label", values="standing").reindex(contests)
+        places: dict[str, list[tuple[str, str]]] = {label: [] for label in overall.label}
+        for label, standing in ((label, s) for label in places for s in ("first", "under-covers", "fails")):
+            chosen, among = (standings[label] == standing).to_numpy(), standings[label].notna().to_numpy()
+            if chosen.any():
+                places[label].append((standing, _where(grid, chosen, among)))
+        shown = [column for column in columns.of_overall(overall) if column.heading not in ("estimand", "cells")]
+        yield Verdict(estimand, _headline(summary.records(overall), grid.size), shown, places)
+
+
+def _where(grid: Grid, chosen: np.ndarray, among: np.ndarray) -> str:
+    if chosen.sum() == among.sum():
+        return "" if grid.size == 1 else "everywhere" if among.all() else "wherever it applies"
+    count = f"in {chosen.sum()} of {among.sum()} cells"
+    clauses = grid.describe(chosen, among)
+    return f"{count}: {'; '.join(clauses)}" if clauses else count
+
+
+def _headline(overall: list[summary.Row], cells: int) -> str:
+    first, shared = [row for row in overall if row["rank"] == 1], overall[0]["cells"]
+    if not first:
+        return "No cell was run by every estimator, so there is no ranking across cells."
+    *others, last = (row["label"] for row in first)
+    winners = f"{', '.join(others)} and {last} share first place" if others else f"{last} ranks first"
+    scope = "" if cells == 1 else f" across {'the ' * (shared < cells)}{shared} cell{'s' * (shared > 1)}"
+    scope += " that all have run" * (shared < cells)
+    if len(overall) == 1:
+        winners, scope = f"{last} is the only estimator", ""
+    most_valid = max(row["valid_share"] for row in overall)
+    warning = "" if most_valid == 1 else " No estimator is valid" + (" in every cell." if most_valid else ".")
+    return f"{winners}{scope}.{warning}"
+
+
+def failures(findings: Findings) -> pd.DataFrame:
+    """Fits that gave no result, by estimator and cause. Messages that differ only in numbers are one cause."""
+    lost = findings.fits.loc[findings.fits.status != "ok", ["entry", "replicate", "status", "message"]]
+    lost = lost.merge(findings.board[["entry", "label", "cell"]])
+    lost = lost.drop_duplicates(["cell", "label", "replicate"])  # a fit has a row for each estimand
+    codes, messages = pd.factorize(lost.message.astype("str").fillna(""))
+    lost = lost.assign(message=np.asarray(messages)[codes], cause=messages.str.replace(NUMBER, "#", regex=True)[codes])
+    causes = lost.groupby(["label", "status", "cause"], observed=True).agg(
+        fits=("cell", "size"), cells=("cell", "nunique"), example=("message", "first"), entry=("entry", "first"),
+        replicate=("replicate", "first"),
+    )  # fmt: skip
+    causes = causes.reset_index().sort_values("fits", ascending=False, kind="stable").head(MOST_CAUSES)
+    titles = findings.contests.title[findings.board.set_index("entry").contest[causes.entry]]
+    return causes.assign(
+        estimator=causes.label,
+        status=causes.status.astype("str"),
+        cause=causes.example.astype("str").str.slice(0, 600),
+        example=[
+            f"replicate {replicate} of {title}" for replicate, title in zip(causes.replicate, titles, strict=True)
+        ],
+    )[["estimator", "status", "fits", "cells", "cause", "example"]]
