@@ -60,9 +60,19 @@ class Findings:
             .join(places, on="contest")
         )
 
-    def labels(self, estimand: str) -> list[str]:
-        """Best first."""
-        return self.overall.label[self.overall.estimand == estimand].tolist()
+    def labels(self, estimand: str, measure: str = "place") -> list[str]:
+        """Those with a finite value of the measure, best first."""
+        having = set(self.values(estimand, measure).index)
+        return [label for label in self.overall.label[self.overall.estimand == estimand] if label in having]
+
+    def values(self, estimand: str, measure: str) -> pd.Series:
+        """The finite ones, by label."""
+        values = self._by_estimand[estimand][measure]
+        return values[np.isfinite(values)]
+
+    @cached_property
+    def _by_estimand(self) -> dict[str, pd.DataFrame]:
+        return dict(iter(self.entries.astype({"label": object}).set_index("label").groupby("estimand")))
 
     @cached_property
     def ladders(self) -> pd.DataFrame:

@@ -63,10 +63,10 @@ class Grid:
         clauses: list[str] = []
         while left.any() and len(clauses) < MOST_CLAUSES:
             gain, words, within = self._best_rule(left - 3.0 * (among & ~chosen))
-            if gain < max(total / 10, 1) or not words:
+            if gain < max(total / 10, 3) or not words:
                 break
             hits, size = (within & chosen).sum(), (within & among).sum()
-            count = "the cell" if size == 1 else f"all {size}" if hits == size else f"{hits} of {size}"
+            count = f"all {size}" if hits == size else f"{hits} of {size}"
             clauses.append(f"{count} with {', '.join(words)}")
             left &= ~within
         return clauses + [f"{left.sum()} more"] * bool(clauses and left.any())

@@ -76,6 +76,7 @@ def _drawings(chart: Chart, findings: Findings) -> dict[str, Any]:
         {
             " ".join(values): specification(chart, findings, estimand, dict(zip(options, values, strict=True)))
             for values in product(*options.values())
+            if estimand is None or "measure" not in options or len(findings.values(estimand, values[0]))
         }
         for estimand in estimands
     ]

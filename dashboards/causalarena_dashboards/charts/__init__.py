@@ -2,6 +2,8 @@
 
 from collections.abc import Mapping
 
+import numpy as np
+
 from causalarena_dashboards.charts import across, loops, maps, parts, within
 from causalarena_dashboards.charts.parts import Chart
 from causalarena_dashboards.figure import Figure, Spec, values
@@ -9,7 +11,7 @@ from causalarena_dashboards.findings import Findings
 
 
 def _measures(findings: Findings, *first: str) -> dict[str, list[str]]:
-    offered = [*findings.measures, "gap"]
+    offered = [measure for measure in (*findings.measures, "gap") if np.isfinite(findings.entries[measure]).any()]
     return {"measure": list(dict.fromkeys([*(measure for measure in first if measure in offered), *offered]))}
 
 
@@ -88,7 +90,8 @@ CHARTS = {
     "zip": Chart(
         "Zip plot",
         "Intervals are stacked by how nearly they miss, so a sound estimator's misses begin at the dashed line. "
-        "Coverage is in brackets. Many intervals are thinned evenly, and unbounded or wild limits are cut short.",
+        "The band is the Monte Carlo interval of the coverage in brackets. "
+        "Many intervals are thinned evenly, and unbounded or wild limits are cut short.",
         within.zip_,
         ("entries", "zips"),
         lambda _: {"zoom": ["all", "top"], "scales": ["shared", "free"]},

@@ -14,9 +14,12 @@ RUNG = 36
 
 
 def loop(findings: Findings, estimand: str, measure: str) -> Spec:
-    labels, grid = findings.labels(estimand), findings.grids[estimand]
+    labels, grid = findings.labels(estimand, measure), findings.grids[estimand]
     size = parts.panel_columns(len(labels), LINES)
     y = number(measure, parts.name(measure), scale=_scale(findings, estimand, measure))
+    values, target = findings.values(estimand, measure), parts.target(measure, findings.level)
+    ends = [float(values.min()), float(values.max()), *([] if target is None else [target])]
+    y["scale"]["domain"] = [min(ends), max(ends)]  # the same in every panel
     panels = []
     for some in (labels[start : start + size] for start in range(0, len(labels), size)):
         own = category("label", scale={"domain": some}, legend={"symbolType": "stroke", "symbolSize": 500})
@@ -35,7 +38,7 @@ def loop(findings: Findings, estimand: str, measure: str) -> Spec:
             {
                 "transform": [{"filter": {"field": "label", "oneOf": some}}],
                 "height": 260 if size == len(labels) else 170,
-                "layer": [*parts.guide("y", parts.target(measure, findings.level)), lines, hints],
+                "layer": [*parts.guide("y", target), lines, hints],
             }
         )
     return _above_ladder(grid, panels) | {"resolve": {"scale": {"color": "independent"}}}
@@ -50,23 +53,21 @@ def profile(findings: Findings, estimand: str, measure: str) -> Spec:
         layer("rule", {}, limits, x=_x(grid), y=number("low"), y2={"field": "high"}, color=marks["color"]),
         layer("point", {"filled": True, "opacity": 1, "size": size}, y=number(measure, scale=scale), **marks),
     ]
-    entries = findings.entries
-    having = set(entries.label[(entries.estimand == estimand) & np.isfinite(entries[measure])])
+    labels = findings.labels(estimand, measure)
     panels = [
         {
             "title": {"text": label, "fontSize": 12, "offset": 4, "frame": "group"},
             "transform": [{"filter": {"field": "label", "equal": label}}],
-            "height": 90 if len(having) <= 8 else 60,
+            "height": 90 if len(labels) <= 8 else 60,
             "layer": layers,
         }
-        for label in findings.labels(estimand)
-        if label in having
+        for label in labels
     ]
     return _above_ladder(grid, panels)
 
 
 def _scale(findings: Findings, estimand: str, measure: str, logs: bool = True) -> Spec:
-    values = findings.entries[measure][findings.entries.estimand == estimand]
+    values = findings.values(estimand, measure)
     spread = logs and measure not in (*parts.SHARES, *parts.AROUND_ZERO) and 0 < 20 * values.min() < values.max()
     return {"type": "log", "nice": False, "padding": 6} if spread else {"zero": False, "nice": False, "padding": 6}
 

@@ -19,11 +19,10 @@ def ranks(findings: Findings, estimand: str) -> Spec:
 
 
 def heat(findings: Findings, estimand: str, measure: str) -> Spec:
-    values = findings.entries[measure].to_numpy()[(findings.entries.estimand == estimand).to_numpy()]
-    values = values[np.isfinite(values)]
+    values = findings.values(estimand, measure).to_numpy()
     legend = {"gradientLength": 260, "titleOrient": "left", "format": ".3~g"}
     colour = number(measure, parts.name(measure), scale=_scale(values, measure, findings.level), legend=legend)
-    typical = np.quantile(np.abs(values), 0.9) if len(values) else 1
+    typical = np.quantile(np.abs(values), 0.9)
     text = number(measure, format=".0f" if 100 <= typical < 1e5 else ".2f" if 0.1 <= typical < 100 else ".2~g")
     return _tiles(findings, estimand, measure, colour, text, 40, parts.tooltip(measure))
 
@@ -33,7 +32,7 @@ def _scale(values: np.ndarray, measure: str, level: float) -> Spec:
     diverging = {"range": [VERMILION, "#f4f4f4", BLUE], "interpolate": "lab", "clamp": True}
     if measure in parts.AROUND_LEVEL:
         return diverging | {"domain": [max(level - 0.3, 0), level, 1]}
-    if measure in parts.SHARES or not len(values):
+    if measure in parts.SHARES:
         return {"scheme": "viridis", "reverse": measure != "power", "domain": [0, 1]}
     if measure in parts.AROUND_ZERO and measure != "gap":
         reach = np.quantile(np.abs(values), 0.95) or 1
@@ -46,7 +45,7 @@ def _scale(values: np.ndarray, measure: str, level: float) -> Spec:
 def _tiles(
     findings: Findings, estimand: str, column: str, colour: Spec, text: Spec, text_width: int, hints: list[Spec]
 ) -> Spec:
-    grid, labels = findings.grids[estimand], findings.labels(estimand)
+    grid, labels = findings.grids[estimand], findings.labels(estimand, "place" if column == "standing" else column)
     across, down = (grid.along(names)[1] for names in grid.axes)
     roomy = grid.size * len(labels) <= 600 and len(across) * text_width <= WIDTH
     heading = min(LETTER * max(map(len, labels)) + 10, 220)
@@ -69,6 +68,7 @@ def _tiles(
         )
     return {
         "data": {"name": "entries"},
+        "transform": [{"filter": {"field": "label", "oneOf": labels}}],
         "facet": category("label", sort=labels, header={"labelLimit": step * len(across)}),
         "columns": parts.panel_columns(len(labels), int(room // (step * len(across) + 14))),
         "spacing": 14,

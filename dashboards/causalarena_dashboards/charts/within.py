@@ -40,8 +40,15 @@ def zip_(findings: Findings, zoom: str, scales: str) -> Spec:
         {"filter": f"datum.centile >= {bottom}"},
     ]
     intervals += calculated(kind=f"{kinds}[datum.low <= 0 && datum.high >= 0 ? 0 : 1]")
-    named = _with_entry("label", "rank", "place", "coverage") + RANKED
+    named = _with_entry("label", "rank", "place", "coverage", "coverage_mcse", "intervals") + RANKED
     named += calculated(ranked="datum.ranked + '  (' + format(datum.coverage, '.1%') + ')'")
+    once: list[Spec] = [
+        {"window": [{"op": "row_number", "as": "row"}], "groupby": ["entry"]},
+        {"filter": "datum.row == 1"},
+    ]
+    limits = [*once, *parts.monte_carlo_limits("coverage")]
+    edges = {"y": {"field": "low", "type": "quantitative"}, "y2": {"field": "high"}}
+    band = layer("rect", {"color": INK, "opacity": 0.15, "clip": True}, limits, **edges)
     count = findings.entries.query("intervals > 0").groupby("contest").size().max()
     columns = parts.panel_columns(int(count), 5 if findings.entries.label.str.len().max() < 16 else 4)
     width = min(280, 940 // columns)
@@ -57,6 +64,7 @@ def zip_(findings: Findings, zoom: str, scales: str) -> Spec:
             "height": 160,
             "layer": [
                 layer("rule", {"strokeWidth": thickness}, intervals, x=x, x2={"field": "high"}, y=y, color=colour),
+                band,
                 *parts.guide("x", 0),
                 *parts.guide("y", findings.level if findings.level > bottom else None),
             ],

@@ -30,8 +30,13 @@ function offerPair(figure, entries) {
 async function draw(figure) {
   const chart = payload.charts[figure.dataset.chart], menu = document.getElementById(chart.scope);
   const chosen = chart.scope === "contest" ? Number(menu.value) : menu?.value;
-  const choice = [...figure.querySelectorAll("select.option")].map(option => option.value).join(" ");
-  const spec = chart.specs[chart.scope === "estimand" ? chart.estimands.indexOf(chosen) : 0][choice];
+  const specs = chart.specs[chart.scope === "estimand" ? chart.estimands.indexOf(chosen) : 0];
+  const measures = figure.querySelector("[name=measure]");
+  if (measures) {  // an estimand may lack some
+    for (const option of measures.options) option.disabled = !(option.value in specs);
+    if (!(measures.value in specs)) measures.value = Object.keys(specs)[0];
+  }
+  const spec = specs[[...figure.querySelectorAll("select.option")].map(option => option.value).join(" ")];
   const datasets = {};
   for (const table of chart.tables) datasets[table] = await rowsOf(table, chart.scope, chosen);
   const params = [{ name: "subject", value: menu?.selectedOptions[0].text ?? payload.study }];
@@ -40,7 +45,7 @@ async function draw(figure) {
   views.get(figure)?.finalize();
   views.delete(figure);
   const canvas = figure.querySelector(".canvas");
-  if (Object.values(datasets).some(rows => !rows.length)) {
+  if (!spec || Object.values(datasets).some(rows => !rows.length)) {
     canvas.replaceChildren(Object.assign(document.createElement("p"), { textContent: `${figure.ariaLabel}: none here.` }));
     return;
   }
