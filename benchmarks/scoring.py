@@ -22,45 +22,56 @@ GRID |= {"outcome": ["linear", "nonlinear"]}
 Z = 1.959964
 
 
+def fits_of(cell, j, replicates, rng, shared):
+    """The store's columns. Estimators differ in bias, spread, honesty and failures."""
+    setting, n = cell.parameters, len(replicates)
+    sd = (1 + 0.06 * j) / setting["n"] ** 0.5
+    bias = 0.05 * setting["confounding"] * (j % 3 == 0) + 0.1 * (j % 4 == 1 and setting["outcome"] != "linear")
+    failed = rng.random(n) < 0.01 * (j % 5 == 2) + 0.1 * (j == 7 and setting["n"] == 100)
+    error = np.where(failed, np.nan, bias + sd * (0.8 * shared + 0.6 * rng.normal(size=n)))
+    se = 0 * error + sd * rng.uniform(0.9, 1.1, n) * (1.3 if j == 4 else 1)
+    estimate = setting["effect"] + error
+    return pd.DataFrame(
+        {
+            "cell": cell.key,
+            "method": f"method-{j}",
+            "estimand": "ate",
+            "replicate": replicates.astype(np.int32),
+            "status": np.where(failed, "error", "ok"),
+            "estimate": estimate,
+            "se": se,
+            "lower": estimate - Z * se,
+            "upper": estimate + Z * se,
+            "truth": 0 * error + setting["effect"],
+            "mae": abs(error),
+            "mse": error**2,
+            "seconds": rng.exponential(0.001 * 1.6**j, n),
+            "shared_seconds": 0.0,
+            "message": pd.Series("LinAlgError: singular matrix", range(n)).where(failed),
+            "device": "cpu",
+            "data_hash": [f"{bits:016x}" for bits in shared.view(np.uint64).tolist()],
+            "versions": '{"numpy": "2"}',
+        }
+    )
+
+
 def study(folder, cells, estimators):
-    """A results folder, and the same fits as a table. Estimators differ in bias, spread, honesty and failures."""
+    """A results folder, and the same fits as a table."""
     rng, replicates = np.random.default_rng(0), -(-FITS // (cells * estimators))
     settings = [dict(zip(GRID, values, strict=True)) for values in product(*GRID.values())][:cells]
     scenarios = [Variant("study", setting, "study", ["ate"], "", f"c{i}") for i, setting in enumerate(settings)]
-    methods = [Variant(f"method-{j}", {}, f"method-{j}", ["ate"], "", f"m{j}") for j in range(estimators)]
-    design = Design("large", 0, replicates, 0.95, scenarios, methods, {"study": [m.name for m in methods]}, [])
+    labels = [f"method-{j}" for j in range(estimators)]
+    methods = [Variant(label, {}, label, ["ate"], "", label) for label in labels]
+    design = Design("large", 0, replicates, 0.95, scenarios, methods, {"study": labels}, [])
     store, tables = Store(folder), []
     with store.writing():
         store.save_design(design)
-        for cell, numbers in product(scenarios, np.array_split(np.arange(replicates), -(-replicates // 10_000))):
-            setting, shared, rows = cell.parameters, rng.normal(size=len(numbers)), []
-            hashes = [f"{number:016x}" for number in rng.integers(2**62, size=len(numbers))]
-            for j, method in enumerate(methods):
-                sd = (1 + 0.06 * j) / setting["n"] ** 0.5
-                bias = 0.05 * setting["confounding"] * (j % 3 == 0) + 0.1 * (
-                    j % 4 == 1 and setting["outcome"] != "linear"
-                )
-                error = bias + sd * (0.8 * shared + 0.6 * rng.normal(size=len(numbers)))
-                se, truth = sd * rng.uniform(0.9, 1.1, len(numbers)) * (1.3 if j == 4 else 1), setting["effect"]
-                estimate, seconds = truth + error, rng.exponential(0.001 * 1.6**j, len(numbers))
-                failed = rng.random(len(numbers)) < (0.01 * (j % 5 == 2) + 0.1 * (j == 7 and setting["n"] == 100))
-                scores = np.array(
-                    [estimate, se, estimate - Z * se, estimate + Z * se, 0 * se + truth, abs(error), error**2]
-                )
-                scores[:, failed] = np.nan
-                fits = zip(numbers.tolist(), failed, scores.T.tolist(), seconds.tolist(), hashes, strict=True)
-                for i, lost, values, spent, data in fits:
-                    status, message = ("error", f"LinAlgError: pivot {i} is zero") if lost else ("ok", None)
-                    rows.append((cell.key, method.key, "ate", i, status, *values, spent, 0.0, message, "cpu", data, {}))
-                columns = {
-                    "replicate": numbers,
-                    "estimator": method.name,
-                    "estimate": scores[0],
-                    "se": se,
-                    "truth": truth,
-                }
-                tables.append(pd.DataFrame(setting | columns))
-            store.append(rows, {"numpy": np.__version__}, design, {v.key: v for v in (*scenarios, *methods)})
+        for cell, block in product(scenarios, np.array_split(np.arange(replicates), -(-replicates // 10_000))):
+            shared = rng.normal(size=len(block))
+            part = pd.concat(fits_of(cell, j, block, rng, shared) for j in range(estimators))
+            store.append([dict(part.items())], design, {variant.key: variant for variant in (*scenarios, *methods)})
+            columns = part[["replicate", "method", "estimate", "se", "truth"]].rename(columns={"method": "estimator"})
+            tables.append(columns.assign(**cell.parameters))
     table = pd.concat(tables, ignore_index=True)
     table.to_parquet(folder / "fits.parquet")
     table.to_csv(folder / "fits.csv", index=False)

@@ -59,7 +59,7 @@ class Grid:
         """Where the chosen cells are: settings that gather many of them and few others, and how many are left."""
         total, left = int(chosen.sum()), chosen.copy()
         if total <= 2:
-            return [", ".join(self._settings(cell)) for cell in np.flatnonzero(chosen)]
+            return [", ".join(self._settings(cell)) for cell in np.flatnonzero(chosen).tolist()]
         clauses: list[str] = []
         while left.any() and len(clauses) < MOST_CLAUSES:
             gain, words, within = self._best_rule(left - 3.0 * (among & ~chosen))
@@ -79,7 +79,7 @@ class Grid:
         first, second = np.unravel_index(gains.argmax(), gains.shape)
         third = (masks @ (worth * masks[first] * masks[second]) - cost).argmax()
         rule = sorted({int(first), int(second), int(third)})
-        within = masks[rule].all(axis=0)
+        within = masks[rule].prod(axis=0) > 0
         return worth[within].sum(), [words[i] for i in rule if i], within
 
     @cached_property

@@ -1,7 +1,5 @@
 """Charts that run through an estimand's cells in nested loops, above a ladder that shows the parameters."""
 
-import numpy as np
-
 from causalarena_dashboards.charts import parts
 from causalarena_dashboards.charts.parts import WIDTH, calculated, category, layer, number
 from causalarena_dashboards.figure import FAINT, GREY, Spec

@@ -45,11 +45,13 @@ def load(
     options = {"truth": truth, "columns": columns or None, "group": group or None, "level": level, "df": df}
     given = [name for name, value in options.items() if value is not None]
     if not isinstance(source, pd.DataFrame):
-        path = Store(os.fspath(source)).folder
-        if (path / "causalarena.json").exists() and given:
-            raise InputError(f"{path} is a results folder, and {given[0]} describes a table from other software")
-        if not given and (path.is_dir() or not (path.exists() or path.suffix)):
-            return with_caveats(Results(path))
+        path = Path(os.path.expanduser(source))
+        if "://" in str(source) or (path / "causalarena.json").exists():
+            if given:
+                raise InputError(f"{source} is a results folder, but {given[0]} is for a table from other software")
+            return with_caveats(Results(os.fspath(source)))
+        if not given and (path.is_dir() or not path.exists()) and path.suffix.lower() not in (".csv", ".parquet"):
+            raise InputError(f"{path} is not a results folder: it has no causalarena.json")
     return with_caveats(read_external(source, truth, columns, group, 0.95 if level is None else level, df))
 
 

@@ -19,9 +19,9 @@ if TYPE_CHECKING:
 
 logger = logging.getLogger(__name__)
 
-Folder = Annotated[Path, Argument(metavar="DIR", help="A results folder.")]
+Folder = Annotated[str, Argument(metavar="DIR", help="A results folder.")]
 Source = Annotated[
-    Path, Argument(metavar="DIR|FILE", help="A results folder, or a CSV or Parquet table of fits from other software.")
+    str, Argument(metavar="DIR|FILE", help="A results folder, or a CSV or Parquet table of fits from other software.")
 ]
 By = Annotated[str | None, Option(metavar="MEASURE", help="Rank on this measure, such as rmse.")]
 Reference = Annotated[str | None, Option(metavar="LABEL", help="The estimator that relative_precision compares with.")]
@@ -125,14 +125,17 @@ def export(
     format: Annotated[ExportFormat, Option(help="parquet is written to DIR/export.parquet.")] = ExportFormat.csv,
 ) -> None:
     """Write one row per fit and estimand, as csv to standard output."""
+    from causalarena.api.reading import with_caveats
+    from causalarena.results.tables import Results
     from causalarena_dashboards.data import write_csv
 
-    fits = causalarena.export(folder)
+    results = with_caveats(Results(folder))
+    fits = results.export()
     signal.signal(signal.SIGPIPE, signal.SIG_DFL)  # `| head` ends this as it does any other filter
     if format is ExportFormat.csv:
         write_csv(fits, sys.stdout)
         return
-    file = folder / "export.parquet"
+    file = results.folder / "export.parquet"
     fits.to_parquet(file, index=False)
     print(file)
 

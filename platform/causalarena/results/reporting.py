@@ -11,7 +11,6 @@ from causalarena.design import Design, Variant
 from causalarena.errors import InputError, unknown
 from causalarena.measure_names import MEASURES
 from causalarena.results.analysis import Analysis
-from causalarena.results.store import _atomically
 from causalarena.results.variants import described
 from causalarena_dashboards import charts, summary
 from causalarena_dashboards.figure import Figure
@@ -38,9 +37,9 @@ def write_report(analysis: Analysis, file: Path, by: str | None, reference: str 
     about["report made with"] = f"causalarena {version('causalarena')}"
     sweep = _sweep_file(design) if simulated_here else ""
     page = report(findings, analysis.caveats(), about, sweep, analysis.state(by, reference))
-    with _atomically(file) as stream:
-        stream.write(page.encode(errors="replace"))
-    return file
+    unfinished = file.with_name(f".{file.name}.{os.getpid()}")
+    unfinished.write_bytes(page.encode(errors="replace"))
+    return unfinished.replace(file)
 
 
 def figure(analysis: Analysis, name: str, by: str | None, choices: Mapping[str, Any]) -> Figure:

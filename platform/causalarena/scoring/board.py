@@ -15,6 +15,11 @@ FAR_OUT = 10 / 1.349
 """Ten SDs of a normal distribution, in interquartile ranges."""
 
 
+def score_board(rows: pd.DataFrame, labels: Sequence[str], diagnostics: Sequence[str], level: float) -> pd.DataFrame:
+    """The measures of the store's rows, without ranks."""
+    return measured(Fits(rows), labels, diagnostics, level)
+
+
 @np.errstate(all="ignore")
 def measured(
     fits: Fits, labels: Sequence[str], diagnostics: Sequence[str], level: float, reference: str | None = None
