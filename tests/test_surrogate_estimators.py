@@ -67,6 +67,7 @@ def one_mean(prediction, outcome):
 def test_the_core_agrees_with_ppi_python():
     theirs = pytest.importorskip("ppi_py")
     treated = people(n=20_000, labels=2000).treated
+    treated = replace(treated, pred_post=3 * treated.pred_post)  # they tune only downwards
     data = one_mean(treated.pred_post, treated.outcome)
     samples = (treated.labeled.outcome, treated.labeled.pred_post, treated.unlabeled.pred_post)
 

@@ -5,6 +5,7 @@ from pydantic import AfterValidator, Field, model_validator
 
 from causalarena import Context, NotApplicable, Sample, Scenario
 from causalarena.problems import BeforeAfter
+from causalarena_scenarios.before_after.checks import figures_against_training
 from causalarena_scenarios.before_after.cohort import draw_cohort, draw_paths, label
 from causalarena_scenarios.before_after.panel import SPANS
 from causalarena_scenarios.before_after.process import HeavyTailedProcess, Process, Treatment
@@ -25,7 +26,7 @@ class Surrogacy(Scenario[BeforeAfter]):
 
     name = "surrogacy"
     estimands = ("att", "catt")
-    shared_across: ClassVar[tuple[str, ...]] = ("labeled_fraction", "controls", "truth", "n", "subgroup")
+    shared_across: ClassVar[tuple[str, ...]] = ("labeled_fraction", "controls", "truth", "n", "subgroup", "checks")
     easy_case: ClassVar = {"learner": "linear", "n": 2000, "labeled_fraction": 0.3, "n_train": 200, "n_holdout": 42}
 
     dynamics: Literal["linear", "nonlinear"] = "linear"
@@ -40,6 +41,7 @@ class Surrogacy(Scenario[BeforeAfter]):
     n_holdout: Annotated[int, Field(ge=2)] = 5_000
     outcome: Literal["quadratic", "heavy-tailed"] = "quadratic"
     subgroup: Rule | None = None
+    checks: bool = False
 
     @model_validator(mode="after")
     def _leaves_rows_to_train_on(self) -> Self:
@@ -61,7 +63,10 @@ class Surrogacy(Scenario[BeforeAfter]):
         cohort = context.shared(draw_cohort, self.process(), self.treatment(), self.n, training)
         treated, n_labeled = label(cohort.treated, self.labeled_fraction)
         controls = cohort.untreated[:n_labeled] if self.controls == "matched" else cohort.untreated
-        effects, catt = cohort.effects, cohort.catt
+        effects, catt, diagnostics = cohort.effects, cohort.catt, cohort.diagnostics
+        if self.checks:
+            everyone = BeforeAfter(cohort.treated, cohort.untreated)
+            diagnostics |= context.shared(figures_against_training, everyone, self.process())
 
         if subgroup := self._subgroup():
             inside = subgroup.holds(treated.x_pre)
@@ -71,7 +76,7 @@ class Surrogacy(Scenario[BeforeAfter]):
             controls = controls.where(subgroup.holds(controls.x_pre))
 
         att = effects.mean() if self.truth == "sample" else population_att(self.process(), self.treatment(), subgroup)
-        return Sample(BeforeAfter(treated, controls), {"att": att, "catt": catt}, cohort.diagnostics)
+        return Sample(BeforeAfter(treated, controls), {"att": att, "catt": catt}, diagnostics)
 
     def oracle(self, context: Context) -> dict[str, float]:
         """The mean of `catt` over the treated is `att`."""
