@@ -1,0 +1,97 @@
+from dataclasses import dataclass, fields
+from typing import Annotated, ClassVar, Literal, Self
+
+import numpy as np
+from pydantic import Field, model_validator
+
+from causalarena import Context, Sample, Scenario
+from causalarena.problems import BeforeAfter, Group
+from causalarena_scenarios.before_after.checks import assumption_figures
+from causalarena_scenarios.before_after.cohort import label
+from causalarena_scenarios.before_after.waveform.design import Design
+from causalarena_scenarios.before_after.waveform.people import EFFECT, PER_STRAIN, YEARS, People, added_risk
+
+MOST_TRAINING_VALUES = 10**9
+"""4 GB."""
+Blocks = Annotated[int, Field(ge=1, le=36)]
+
+
+class Waveform(Scenario[BeforeAfter]):
+    """Synthetic: ECG-like signals, illness by year, and a ResNet for a surrogate. It holds no real patient's data.
+
+    Both treatments raise the risk alike. One does so by straining the heart, which the signal shows; the other
+    bypasses the signal. It stands in for the paper's private study of anthracyclines and trastuzumab.
+    """
+
+    name = "waveform"
+    estimands = ("att",)
+    shared_across = ("pathway", "year", "labeled_fraction", "n", "checks")
+    gpus: ClassVar[float] = 0.25
+
+    pathway: Literal["signal", "bypass"] = "signal"
+    year: Annotated[int, Field(ge=1, le=YEARS)] = 5
+    labeled_fraction: Annotated[float, Field(gt=0, le=1)] = 0.5
+    n: Annotated[int, Field(ge=50, le=1_000_000)] = 4000
+    n_train: Annotated[int, Field(ge=100, le=1_000_000)] = 8000
+    leads: Annotated[int, Field(ge=1, le=12)] = 3
+    samples: Annotated[int, Field(ge=32, le=5000)] = 128
+    blocks: tuple[Blocks, Blocks, Blocks, Blocks] = (1, 1, 1, 1)
+    width: Annotated[int, Field(ge=2, le=128)] = 8
+    epochs: Annotated[int, Field(ge=1, le=1000)] = 3
+    checks: bool = False
+
+    @model_validator(mode="after")
+    def _fits_in_memory(self) -> Self:
+        if (values := self.n_train * self.leads * self.samples) > MOST_TRAINING_VALUES:
+            raise ValueError(f"n_train x leads x samples is {values:,}, and may be at most {MOST_TRAINING_VALUES:,}")
+        return self
+
+    def simulate(self, context: Context) -> Sample[BeforeAfter]:
+        design = Design(**{field.name: getattr(self, field.name) for field in fields(Design)})
+        people = context.shared(draw_patients, design, self.pathway, self.n).in_year(self.year)
+        treated, controls = people[: self.n // 2], people[self.n // 2 :]
+        data = BeforeAfter(label(treated, self.labeled_fraction)[0], controls)
+
+        diagnostics = {"labels": float(len(data.treated.labeled))} | _accuracy(controls.labeled)
+        if self.checks:
+            diagnostics |= context.shared(assumption_figures, BeforeAfter(treated, controls))
+        return Sample(data, {"att": added_risk(self.year)}, diagnostics)
+
+    def oracle(self, context: Context) -> dict[str, float]:
+        people = People.draw(context.rng, 500_000)
+        return {"att": people.ill(EFFECT, self.year)[:, -1].mean() - people.ill(0, self.year)[:, -1].mean()}
+
+
+@dataclass(frozen=True)
+class Patients:
+    """The first half are treated. Risks and outcomes are people by years."""
+
+    x_pre: np.ndarray
+    x_post: np.ndarray
+    risk_pre: np.ndarray
+    risk_post: np.ndarray
+    outcomes: np.ndarray
+
+    def in_year(self, year: int) -> Group:
+        by_year = (self.risk_pre, self.risk_post, self.outcomes)
+        return Group(self.x_pre, self.x_post, *(values[:, year - 1].copy() for values in by_year))
+
+
+def draw_patients(context: Context, design: Design, pathway: str, n: int) -> Patients:
+    """The two recordings are just before and just after treatment, and the years count from then."""
+    from causalarena_scenarios.before_after.waveform.network import examine
+
+    people = People.draw(context.rng, n)
+    added = EFFECT * (np.arange(n) < n // 2)
+    strain_after = people.strain + (added / PER_STRAIN if pathway == "signal" else 0)
+    x_pre, risk_pre = examine(context, design, people.strain, people.age)
+    x_post, risk_post = examine(context, design, strain_after, people.age)
+    return Patients(x_pre, x_post, risk_pre, risk_post, people.outcomes(added))
+
+
+def _accuracy(controls: Group) -> dict[str, float]:
+    ill, well = controls.pred_pre[controls.outcome == 1], np.sort(controls.pred_pre[controls.outcome == 0])
+    if not len(ill) or not len(well):
+        return {}
+    ranks = well.searchsorted(ill, "left") + well.searchsorted(ill, "right")
+    return {"surrogate_auroc": ranks.mean() / (2 * len(well))}
