@@ -219,11 +219,17 @@ def test_what_cannot_be_estimated_is_refused_with_the_reason():
     data = people()
     treated, controls = data.treated, data.controls
     apart = BeforeAfter(replace(treated, x_pre=treated.x_pre + 20), controls)
+    own_category = BeforeAfter(
+        replace(treated, x_pre=np.c_[treated.x_pre, np.arange(300) % 2]),
+        replace(controls, x_pre=np.c_[controls.x_pre, np.zeros(300)]),
+    )
     once = BeforeAfter(
         treated, replace(controls, x_post=np.nan * controls.x_post, pred_post=np.nan * controls.pred_post)
     )
     for estimators, bad, reason in (
-        ([Shift(), ShiftUnlabeled(), Recalibrated(shift=True)], apart, "separate the treated from the controls"),
+        ([Shift(), ShiftUnlabeled(), Recalibrated(shift=True)], apart, "100% of the treated are measured unlike"),
+        ([Shift()], own_category, "50% of the treated are measured unlike"),
+        ([Proximal()], own_category, "hardly varies among the controls"),
         ([Proximal(), ShiftUnlabeled(), SurrogateIndex()], once, "controls to be measured again"),
         (LABELED, people(labels=1), "labelled treated people, and there are 1"),
         (EVERY, BeforeAfter(treated, controls[:0]), "controls, and there are 0"),

@@ -39,7 +39,7 @@ class Proximal(Estimator[BeforeAfter]):
         rotation = orthonormal(earlier[n:])[0]
         if rotation.shape[1] < orthonormal(earlier)[0].shape[1]:
             raise NotApplicable(
-                "the treated differ from the controls in a measurement that is the same in all controls"
+                "the treated differ from the controls in a measurement that hardly varies among the controls"
             )
         earlier = earlier @ rotation
         later = _terms(controls.features_post, controls.pred_post, curved)

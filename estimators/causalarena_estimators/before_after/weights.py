@@ -10,6 +10,8 @@ from causalarena_estimators.before_after.means import require
 
 PENALTY = 0.01
 """On standardised slopes. It only keeps them finite, as when a rare category occurs in one group."""
+FAR, MOST_UNMATCHED = 20, 0.05
+"""A treated person is unmatched if their odds are 20 times the largest control's. The weights would not show it."""
 
 
 def density_ratio(treated: np.ndarray, controls: np.ndarray) -> np.ndarray:
@@ -17,8 +19,10 @@ def density_ratio(treated: np.ndarray, controls: np.ndarray) -> np.ndarray:
     require({"treated people": treated, "labelled controls": controls})
     n = len(treated)
     log_odds = _logistic(standardised(np.concatenate([treated, controls])), np.arange(n + len(controls)) < n)
-    if log_odds[:n].min() > log_odds[n:].max() + 1e-9:
-        raise NotApplicable("the measurements separate the treated from the controls, so no weights make them alike")
+    if (unmatched := np.mean(log_odds[:n] > log_odds[n:].max() + np.log(FAR))) > MOST_UNMATCHED:
+        raise NotApplicable(
+            f"{unmatched:.0%} of the treated are measured unlike any control, so no weights make the groups alike"
+        )
     odds = np.exp(log_odds[n:] - log_odds[n:].max())
     return odds / odds.mean()
 
