@@ -43,6 +43,7 @@ def test_the_notebook_runs_on_ray_and_is_reused(study):
         assert "differ" not in done.stderr
 
 
+@pytest.mark.filterwarnings("ignore::RuntimeWarning")  # of the SD of one draw
 def test_the_tutorial(study, monkeypatch, capfd):
     """Its blocks in order: each command is run, each file written, and each piece of output looked for."""
     monkeypatch.chdir(study.folder)

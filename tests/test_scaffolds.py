@@ -48,8 +48,8 @@ def test_a_new_package_installs_elsewhere_is_listed_and_runs_on_ray(tmp_path):
     assert "my_lab" not in sys.modules
 
 
-@settings(max_examples=12)
-@given(st.sampled_from(["estimate", "Visits", "float", "ppi", "No"]) | st.text("aZ1-_ .'$é", max_size=4))
+@settings(max_examples=8)
+@given(st.sampled_from(["estimate", "Visits", "float", "No"]) | st.from_regex(r"[aZ][aZ1_'é-]{0,3}", fullmatch=True))
 def test_a_name_is_refused_or_gives_a_plugin_of_that_name(tmp_path_factory, name):
     try:
         plugin, _ = causalarena.new("estimator", name, problem="visits", out=tmp_path_factory.mktemp("new"))

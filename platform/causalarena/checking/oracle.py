@@ -1,0 +1,79 @@
+"""Whether a scenario's stated truth agrees with its oracle.
+
+Either may vary from replicate to replicate, and their own spread gives their Monte Carlo errors. Whichever is the
+noisier is drawn twice as often, until they are known to agree closely or a gap is certain.
+"""
+
+from collections.abc import Mapping
+
+import numpy as np
+
+from causalarena.checking.trials import Simulation
+from causalarena.checking.verdicts import Failed, Skipped
+from causalarena.errors import unknown
+from causalarena.execution.answers import Truth, truth_of
+from causalarena.plugin import Sample
+
+FIRST_DRAWS = 3
+MOST_DRAWS = np.array([192, 48])
+"""Of the stated truth, and of the oracle."""
+TOLERANCE = 0.005
+"""Of the truth's size: room for a numerical method, or for a finite sample's own bias."""
+FALSE_ALARM = 1e-4
+
+
+def agreement(simulation: Simulation) -> str:
+    found: list[dict[str, float]] = []
+    stated: list[dict[str, float]] = []
+    draws = np.full(2, FIRST_DRAWS)
+    while True:
+        found += [_means(_oracle(simulation, i)) for i in range(len(found), draws[1])]
+        stated += [_means(simulation[i].truth) for i in range(len(stated), draws[0])]
+        remarks, noisy = [], np.zeros(2, dtype=bool)
+        for estimand in simulation.scenario.estimands:
+            sides = [np.array([draw[estimand] for draw in side if estimand in draw]) for side in (stated, found)]
+            if min(map(len, sides)) > 1:
+                remark, wanted = _compare(estimand, sides)
+                remarks.append(remark)
+                noisy |= wanted
+            elif len(sides[0]) > 1:
+                remarks.append(f"the oracle gives no {estimand}")
+        if not (noisy := noisy & (draws < MOST_DRAWS)).any():
+            return "; ".join(remarks)
+        draws[noisy] *= 2
+
+
+def _compare(estimand: str, sides: list[np.ndarray]) -> tuple[str, np.ndarray]:
+    """Welch's test. Also says which sides need more draws."""
+    from scipy.special import stdtrit
+
+    stated, found = (side.mean() for side in sides)
+    variances = np.array([side.var(ddof=1) / len(side) for side in sides])
+    se, gap, room = variances.sum() ** 0.5, abs(stated - found), TOLERANCE * abs(stated) + 1e-9
+    shares = variances / se**2 if se else np.full(2, 0.5)
+    freedom = 1 / sum(share**2 / (len(side) - 1) for share, side in zip(shares, sides, strict=True))
+    remark = f"{estimand} is stated as {stated:.4g}, and the oracle finds {found:.4g}"
+    remark += f" (SE {se:.1g})" if se > 1e-9 * abs(stated) else ""
+    if gap > room + stdtrit(freedom, 1 - FALSE_ALARM / 2) * se:
+        raise Failed(
+            f"{remark}. One of them is wrong: look at the sign, the scale, and the people over whom the effect is "
+            "averaged. The oracle must draw from context.rng"
+        )
+    return remark, (shares > 0.25) & (gap + 2 * se > 2 * room)
+
+
+def _oracle(simulation: Simulation, replicate: int) -> Truth:
+    scenario = simulation.scenario
+    found = scenario.oracle(simulation.context(replicate))
+    if found is None:
+        raise Skipped("it has no method oracle(context), to find the truth from a large sample")
+    if not isinstance(found, Mapping) or not found:
+        raise Failed(f"oracle must return {{estimand: value}}, not {found!r}")
+    for estimand in found:
+        if estimand not in scenario.estimands:
+            raise Failed(f"the oracle gives an {unknown('estimand', estimand, scenario.estimands)}")
+    return truth_of(Sample(None, found), scenario.estimands)
+
+
+def _means(truth: Truth) -> dict[str, float]:
+    return {estimand: float(np.mean(value)) for estimand, value in truth.items()}

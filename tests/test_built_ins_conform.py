@@ -1,0 +1,39 @@
+"""Every built-in passes every check. benchmarks/checks.py adds the networks' calibration, and all default sizes."""
+
+import pytest
+
+from causalarena import check
+from causalarena.plugin.discovery import Registry
+from causalarena_scenarios.survival.snaftm import Snaftm
+
+SMALL = {"cohort": {"n": 500}, "waveform": {"n": 200, "n_train": 100, "samples": 32, "epochs": 1}}
+
+
+def built_ins(kind):
+    plugins, faults = Registry().sound(kind)
+    assert not faults
+    return [plugin for plugin in plugins if plugin.__module__.startswith(f"causalarena_{kind}s.")]
+
+
+def assert_passed(results, may_skip=()):
+    unexpected = (results.status == "failed") | ((results.status == "skipped") & ~results.check.isin(may_skip))
+    assert not results[unexpected].to_numpy().tolist()
+
+
+def test_scenarios_pass_and_their_oracles_cover_every_truth():
+    results = check(*(s(**SMALL.get(s.name, s.easy_case or {})) for s in built_ins("scenario")))
+    assert_passed(results)
+    assert not results.message.str.contains("the oracle gives no").any()
+
+
+@pytest.mark.parametrize("family", ["before_after", "survival"])
+def test_estimators_pass(family):
+    results = check(*(e for e in built_ins("estimator") if family in e.__module__ and not e.gpus))
+    declared = results.message.str.startswith("biased on ") & (results.check == "calibrated")
+    assert_passed(results[~declared], may_skip=["honours-level", "batched-equals-single"])
+
+
+def test_networks_pass_at_a_size_that_needs_no_compiling():
+    networks = [estimator for estimator in built_ins("estimator") if estimator.gpus]
+    results = check(*networks, plugins=[Snaftm(n=100)], settings={"starts": 2, "epochs": 3}, skip=["calibrated"])
+    assert_passed(results, may_skip=["honours-level", "calibrated"])
