@@ -8,7 +8,8 @@ from causalarena.errors import InfrastructureError, InputError
 if TYPE_CHECKING:
     from causalarena.api.authoring import check, list_plugins
     from causalarena.api.reading import export, leaderboard, load, ui
-    from causalarena.api.running import run
+    from causalarena.api.running import dry_run, run
+    from causalarena.api.submitting import attach, stop, submit
     from causalarena.plugin import Context, Estimate, Estimator, NotApplicable, Sample, Scenario
 
 __all__ = [
@@ -20,15 +21,19 @@ __all__ = [
     "NotApplicable",
     "Sample",
     "Scenario",
+    "attach",
     "check",
+    "dry_run",
     "export",
     "leaderboard",
     "list_plugins",
     "load",
     "run",
+    "stop",
+    "submit",
     "ui",
 ]
-_COMMANDS = ("api.authoring", "api.reading", "api.running")
+_COMMANDS = ("api.authoring", "api.reading", "api.running", "api.submitting")
 
 
 def __getattr__(name: str) -> Any:

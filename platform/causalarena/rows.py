@@ -9,6 +9,8 @@ import numpy as np
 from causalarena.measure_names import DIAGNOSTIC
 
 FAILED = ("error", "timeout", "crashed")
+UNFINISHED = (*FAILED, "scenario_error")
+"""A fit failed, or its data could not be simulated."""
 TEXT = ("cell", "method", "estimand", "status", "message", "data_hash", "device", "versions")
 
 Columns = dict[str, Any]

@@ -1,35 +1,62 @@
 """The workers for one kind of request: plain Ray tasks on CPUs, long-lived actors on GPUs."""
 
+from abc import ABC, abstractmethod
 from typing import Any
 
 import ray
 
 from causalarena.execution.placement import Resources
-from causalarena.execution.worker import GpuWorker, work
+from causalarena.execution.worker import GpuWorker, Order, work
 
-TASKS_PER_SLOT = 2
+ASKED_PER_SLOT = 2
+"""What cannot run yet keeps a worker from idling, and tells an autoscaler to add nodes."""
 
 
-class Crew:
+class Crew(ABC):
     def __init__(self, need: Resources, most: int | None, options: dict[str, Any]) -> None:
         self.need, self._most = need, most
         self._options = {"num_cpus": need.cpus, "num_gpus": need.gpus, **options}
         self.busy: dict[Any, Any] = {}
         """By the reference of each task in flight, its worker if that is known."""
         self.starting: dict[Any, Any] = {}
+        self.limit = 0
+
+    def resize(self, slots: int) -> None:
+        """Adjust to a cluster with room for `slots` of these tasks at once."""
+        self.limit = self._most or ASKED_PER_SLOT * max(slots, 1)
+
+    @abstractmethod
+    def has_room(self) -> bool: ...
+
+    @abstractmethod
+    def staff(self, tasks: int) -> None:
+        """Get ready for at most this many more tasks."""
+
+    @abstractmethod
+    def submit(self, briefing: Any, order: Order, cpus: float) -> Any: ...
+
+    @abstractmethod
+    def release(self, reference: Any, alive: bool) -> None: ...
+
+    @abstractmethod
+    def dismiss(self) -> None: ...
+
+
+class CpuCrew(Crew):
+    def __init__(self, need: Resources, most: int | None, options: dict[str, Any]) -> None:
+        super().__init__(need, most, options)
         # Ray's own retries would hide which fit is at fault, and are unlimited after a memory kill.
         self._work = ray.remote(max_retries=0, **self._options)(work)
-        self._limit = 0
-
-    def staff(self, slots: int, tasks: int) -> None:
-        """Adjust to a cluster with room for `slots` of these tasks at once, when at most `tasks` are waiting."""
-        self._limit = self._most or TASKS_PER_SLOT * max(slots, 1)
 
     def has_room(self) -> bool:
-        return len(self.busy) < self._limit
+        return len(self.busy) < self.limit
 
-    def submit(self, *arguments: Any) -> Any:
-        reference = self._work.remote(*arguments)
+    def staff(self, tasks: int) -> None:
+        """Ray starts workers as tasks need them."""
+
+    def submit(self, briefing: Any, order: Order, cpus: float) -> Any:
+        task = self._work if cpus == self.need.cpus else self._work.options(num_cpus=cpus)
+        reference = task.remote(briefing, order)
         self.busy[reference] = None
         return reference
 
@@ -49,21 +76,20 @@ class GpuCrew(Crew):
         self._actor = ray.remote(**self._options)(GpuWorker)
         self._idle: list[Any] = []
 
-    def staff(self, slots: int, tasks: int) -> None:
-        # With no slot at all, the one waiting actor is what tells an autoscaler to add a node.
-        wanted = min(max(slots, 1), self._most or slots or 1, len(self.busy) + tasks)
+    def has_room(self) -> bool:
+        return bool(self._idle)
+
+    def staff(self, tasks: int) -> None:
+        wanted = min(self.limit, len(self.busy) + tasks)
         if not wanted:
             self.dismiss()
         for _ in range(wanted - len(self.busy) - len(self.starting) - len(self._idle)):
             actor = self._actor.remote()
             self.starting[actor.ready.remote()] = actor
 
-    def has_room(self) -> bool:
-        return bool(self._idle)
-
-    def submit(self, *arguments: Any) -> Any:
+    def submit(self, briefing: Any, order: Order, cpus: float) -> Any:
         actor = self._idle.pop()
-        reference = actor.work.remote(*arguments)
+        reference = actor.work.remote(briefing, order)
         self.busy[reference] = actor
         return reference
 

@@ -1,135 +1,130 @@
 """Keeping Ray's workers busy."""
 
 import logging
+import pickle
 import sys
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from contextlib import ExitStack
 from pathlib import Path
-from tempfile import TemporaryDirectory
 from time import monotonic
 from typing import Any
 from uuid import uuid4
 
 import ray
-from ray import cloudpickle
 from ray.exceptions import RayError, RayTaskError
 
-from causalarena.errors import InfrastructureError, InputError, describe
-from causalarena.execution.crews import Crew, GpuCrew
-from causalarena.execution.local_ray import local_ray
-from causalarena.execution.placement import Placement, Resources
-from causalarena.execution.recovery import Recovery, find_death
+from causalarena.errors import InfrastructureError, describe
+from causalarena.execution.connection import connected, nodes
+from causalarena.execution.crews import CpuCrew, Crew, GpuCrew
+from causalarena.execution.packing import packed, packing
+from causalarena.execution.placement import Placement
+from causalarena.execution.recovery import MAX_ATTEMPTS, Loss, Recovery
 from causalarena.execution.task import Outcome, Terms
-from causalarena.execution.worker import Briefing
-from causalarena.sweep.blocks import Backlog, Block
+from causalarena.execution.worker import Briefing, Order
+from causalarena.plugin.sources import is_installed
+from causalarena.sweep.blocks import TASK_SECONDS, Backlog, Block
 from causalarena.sweep.loading import Sweep
 
-MAX_UNEXPLAINED_DEATHS = 5
-SURVEY_SECONDS = 1.0
+TASKS_PER_SECOND = 200
+"""With more workers than this, tasks are made longer, so that the driver keeps up."""
+WAIT_SECONDS, SURVEY_SECONDS = 0.25, 1.0
 BUSY_NOTICE_SECONDS = 30.0
 
 logger = logging.getLogger(__name__)
 
 
-def run_on_ray(sweep: Sweep, terms: Terms, blocks: list[Block], placement: Placement) -> Iterator[list[Outcome]]:
-    """Use the Ray that this process is connected to, or else a local one for the length of the run."""
-    with ExitStack() as stack:
-        for name in {name for found in sweep.fingerprints for name in found.by_value} & set(sys.modules):
-            cloudpickle.register_pickle_by_value(sys.modules[name])
-            stack.callback(cloudpickle.unregister_pickle_by_value, sys.modules[name])
-        _pickled((sweep.cells, sweep.methods))
-        options: dict[str, Any] = {}
-        if joined := ray.is_initialized():
-            # An environment of its own gives the run fresh workers, with no earlier version of a plugin loaded.
-            options["runtime_env"] = {"env_vars": {"CAUSALARENA_RUN": uuid4().hex}}
-        else:
-            stack.enter_context(local_ray(placement.workers))
-        backlogs = {}
-        for need, backlog in placement.backlogs(blocks, _nodes(), can_grow=joined).items():
-            crew = (GpuCrew if need.gpus else Crew)(need, placement.workers if joined else None, options)
-            stack.callback(crew.dismiss)
-            backlogs[crew] = backlog
-        marks = Path(stack.enter_context(TemporaryDirectory(prefix="causalarena-", ignore_cleanup_errors=True)))
-        briefing = Briefing(terms, sweep.timeout, [str(Path(folder).absolute()) for folder in sys.path], sweep.sources)
-        yield from _Dispatcher(backlogs, briefing, marks, placement.wait).run()
-
-
-def _pickled(plugins: Any) -> bytes:
-    try:
-        return cloudpickle.dumps(plugins)
-    except Exception as error:
-        raise InputError(
-            f"a plugin cannot be sent to a worker: {describe(error)}. Move it to a file, or use no workers."
-        ) from error
-
-
-def _nodes() -> list[Resources]:
-    offers = (node["Resources"] for node in ray.nodes() if node["Alive"])
-    return [Resources(offer.get("CPU", 0), offer.get("GPU", 0)) for offer in offers]
+def run_on_ray(
+    sweep: Sweep, terms: Terms, rounds: Iterable[list[Block]], placement: Placement
+) -> Iterator[list[Outcome]]:
+    own_folders = [str(Path(folder).absolute()) for folder in sys.path if not is_installed(folder)]
+    briefing = pickle.dumps(Briefing(terms, sweep.timeout, own_folders, sweep.shipment))
+    with packing(sweep), connected(placement) as joined:
+        # An environment of its own gives the run fresh workers, with no earlier version of a plugin loaded.
+        options = {"runtime_env": {"env_vars": {"CAUSALARENA_RUN": uuid4().hex}}} if joined else {}
+        try:
+            for count, blocks in enumerate(rounds):
+                with ExitStack() as stack:
+                    backlogs: dict[Crew, Backlog] = {}
+                    for need, backlog in placement.backlogs(blocks, nodes(), can_grow=joined, quiet=count > 0).items():
+                        crew = (GpuCrew if need.gpus else CpuCrew)(need, placement.workers if joined else None, options)
+                        stack.callback(crew.dismiss)
+                        backlogs[crew] = backlog
+                    recovery = Recovery(sweep.timeout, options)
+                    yield from _Dispatcher(backlogs, ray.put(briefing), recovery, placement.wait).run()
+        except (ConnectionError, RayError) as error:
+            raise InfrastructureError(f"Ray failed: {describe(error)}. Finished fits are kept.") from error
 
 
 class _Dispatcher:
-    def __init__(self, backlogs: dict[Crew, Backlog], briefing: Briefing, marks: Path, wait: float) -> None:
-        self.backlogs, self.marks, self.wait = backlogs, marks, wait
-        self.briefing, self.recovery = ray.put(briefing), Recovery(briefing.timeout)
-        self.tasks: dict[Any, tuple[list[Block], Path]] = {}
-        self.unexplained, self.told_of_cuda = 0, False
-        self.nodes, self.surveyed, self.last_news = _nodes(), monotonic(), monotonic()
+    def __init__(self, backlogs: dict[Crew, Backlog], briefing: Any, recovery: Recovery, wait: float) -> None:
+        self.backlogs, self.briefing, self.recovery, self.wait = backlogs, briefing, recovery, wait
+        self.tasks: dict[Any, tuple[list[Block], str]] = {}
+        self.false_starts, self.told_of_cuda = 0, False
         self.homeless_since: dict[Crew, float] = {}
+        self.last_news = monotonic()
+        self.survey()
 
     def run(self) -> Iterator[list[Outcome]]:
         self.fill()
         while crews := {ref: crew for crew in self.backlogs for ref in (*crew.busy, *crew.starting)}:
-            finished, _ = ray.wait(list(crews), timeout=SURVEY_SECONDS)
-            outcome = self.collect(finished[0], crews[finished[0]]) if finished else None
+            # On a large cluster many tasks are taken at once, and stored as one part.
+            finished, _ = ray.wait(list(crews), num_returns=max(1, len(self.tasks) // 8), timeout=WAIT_SECONDS)
+            ends = [self.collect(reference, crews[reference]) for reference in finished]
+            # They are stored before more start, so that a killed driver loses only what was in flight.
+            if outcomes := [end for end in ends if isinstance(end, Outcome)]:
+                yield outcomes
+            for fault in (end for end in ends if isinstance(end, InfrastructureError)):
+                raise fault
+            self.recovery.requeue([end for end in ends if isinstance(end, Loss)])
             if monotonic() - self.surveyed > SURVEY_SECONDS:
                 self.survey()
             self.fill()
-            if outcome:
-                yield [outcome]
-
-    def slots(self, crew: Crew) -> int:
-        return sum(node.slots(crew.need) for node in self.nodes)
 
     def fill(self) -> None:
         for crew, backlog in self.backlogs.items():
-            slots = self.slots(crew)
-            crew.staff(slots, backlog.tasks(up_to=max(slots, 1)))
+            crew.staff(backlog.tasks(up_to=max(1, crew.limit - len(crew.busy))))
             while backlog and crew.has_room():
-                blocks, mark = backlog.take(), self.marks / uuid4().hex
-                self.tasks[crew.submit(self.briefing, _pickled(blocks), crew.need.gpus, mark)] = (blocks, mark)
+                blocks, cpus = backlog.take(), crew.need.cpus
+                if blocks[0].alone:
+                    cpus = max(cpus, *(node.cpus for node in self.nodes))
+                order = Order(packed(blocks), crew.need.gpus, self.aim, uuid4().hex)
+                self.tasks[crew.submit(self.briefing, order, cpus)] = (blocks, order.mark)
 
-    def collect(self, reference: Any, crew: Crew) -> Outcome | None:
+    def collect(self, reference: Any, crew: Crew) -> Outcome | Loss | InfrastructureError | None:
+        """What came of a task, or of starting a worker."""
         self.last_news = monotonic()
-        backlog, (blocks, mark) = self.backlogs[crew], self.tasks.pop(reference, ([], None))
+        backlog, (blocks, mark) = self.backlogs[crew], self.tasks.pop(reference, ([], ""))
         try:
             outcome = ray.get(reference)
         except RayTaskError as error:
-            raise InfrastructureError(f"a worker could not run its task: {describe(error.cause)}") from error
+            if isinstance(error.cause, InfrastructureError):
+                return error.cause
+            return InfrastructureError(f"a worker could not run its task: {describe(error.cause)}")
         except RayError as error:
             crew.release(reference, alive=False)
-            if mark and (death := find_death(mark)):
-                self.recovery.requeue(backlog, blocks, death, error)
-                return None
-            self.unexplained += 1
-            if self.unexplained >= MAX_UNEXPLAINED_DEATHS + 2 * self.slots(crew):
-                raise InfrastructureError(f"Ray's workers keep dying outside any fit: {describe(error)}") from error
-            backlog.retry(blocks)
+            if blocks:
+                return Loss(backlog, blocks, mark, error)
+            self.false_starts += 1
+            if self.false_starts > MAX_ATTEMPTS * crew.limit:
+                return InfrastructureError(f"GPU workers keep dying as they start: {describe(error)}")
             return None
         crew.release(reference, alive=True)
         if blocks:
-            self.unexplained = 0
+            self.false_starts = 0
             if crew.need.gpus and outcome.device == "cpu" and not self.told_of_cuda:
                 self.told_of_cuda = True
                 logger.warning("Ray gave a worker a GPU that its torch cannot use, so those fits run on the CPU.")
-            backlog.note(outcome.fits, outcome.seconds, outcome.left_of(blocks))
+            backlog.note(outcome.fits, outcome.seconds, outcome.left_of(blocks), self.aim)
         return outcome
 
     def survey(self) -> None:
-        """Never wait in silence, and never for ever on a node that does not come."""
-        self.nodes, self.surveyed = _nodes(), (now := monotonic())
+        """Follow the cluster's size. Never wait in silence, and never for ever on a node that does not come."""
+        self.nodes, self.surveyed = nodes(), (now := monotonic())
+        slots = {crew: sum(node.slots(crew.need) for node in self.nodes) for crew in self.backlogs}
+        self.aim = max(TASK_SECONDS, max(slots.values(), default=0) / TASKS_PER_SECOND)
         for crew, backlog in self.backlogs.items():
-            if self.slots(crew) or not (backlog or crew.busy):
+            crew.resize(slots[crew])
+            if slots[crew] or not (backlog or crew.busy):
                 self.homeless_since.pop(crew, None)
             elif crew not in self.homeless_since:
                 self.homeless_since[crew] = now

@@ -1,6 +1,7 @@
 """Fitting what plugins ask for to what there is. Ray would wait for ever on a request that no node can meet."""
 
 import logging
+import re
 from collections import defaultdict
 from dataclasses import dataclass, replace
 from typing import NamedTuple
@@ -31,6 +32,7 @@ class Placement:
     gpus: str = "auto"
     wait: float = 600
     """Seconds to wait for an autoscaler to add a node that the run cannot do without."""
+    address: str | None = None
 
     def __post_init__(self) -> None:
         if self.workers is not None and not (isinstance(self.workers, int) and self.workers >= 0):
@@ -39,12 +41,21 @@ class Placement:
             raise InputError(unknown("GPU policy", self.gpus, POLICIES))
         if not (isinstance(self.wait, int | float) and self.wait >= 0):
             raise InputError(f"wait must be a number of seconds, not {self.wait!r}")
+        if self.address is not None and not re.fullmatch(r"auto|(ray://)?[^/\s]+:\d{1,5}", str(self.address)):
+            raise InputError(
+                f"the address must be auto, HOST:6379 or ray://HOST:10001, not {self.address!r}. "
+                "A dashboard's http address is for the command submit."
+            )
+        if self.address and self.workers == 0:
+            raise InputError("with 0 workers the fits run in this process, so the address would go unused")
 
-    def backlogs(self, blocks: list[Block], nodes: list[Resources], *, can_grow: bool) -> dict[Resources, Backlog]:
+    def backlogs(
+        self, blocks: list[Block], nodes: list[Resources], *, can_grow: bool, quiet: bool = False
+    ) -> dict[Resources, Backlog]:
         """The blocks by the resources that each of their tasks will ask for, GPUs first."""
         needs = dict.fromkeys(Resources(block.cpus, block.gpus) for block in blocks)
         granted = {need: self._grant(need, nodes, can_grow) for need in needs}
-        if self.gpus == "auto" and (cut := [need for need in needs if granted[need].gpus < need.gpus]):
+        if self.gpus == "auto" and not quiet and (cut := [need for need in needs if granted[need].gpus < need.gpus]):
             most = granted[cut[0]].gpus
             logger.warning(
                 f"No node has {cut[0].gpus:g} GPUs, so the plugins that ask for more get {most:g}."

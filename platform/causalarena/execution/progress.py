@@ -7,12 +7,12 @@ from time import monotonic
 from rich.console import Console
 from rich.progress import BarColumn, Progress, TextColumn, TimeRemainingColumn
 
-LOG_SECONDS = 20
+LOG_SECONDS = 10
 
 
 @contextmanager
-def progress_bar(fits: int, shown: bool) -> Iterator[Callable[[int, int], None]]:
-    """Yields a function that takes the number of newly finished fits, and how many of them failed."""
+def progress_bar(fits: int, shown: bool) -> Iterator[Callable[..., None]]:
+    """Yields a function that takes the number of newly finished fits, how many failed, and how many more are due."""
     console = Console(stderr=True, quiet=not shown)
     bar = Progress(
         BarColumn(),
@@ -27,9 +27,10 @@ def progress_bar(fits: int, shown: bool) -> Iterator[Callable[[int, int], None]]
     task = bar.add_task("", total=fits, failed=0)
     logged = monotonic()
 
-    def advance(done: int, failed: int) -> None:
-        nonlocal logged
-        bar.update(task, advance=done, failed=bar.tasks[0].fields["failed"] + failed)
+    def advance(done: int, failed: int, more: int = 0) -> None:
+        nonlocal fits, logged
+        fits += more
+        bar.update(task, total=fits, advance=done, failed=bar.tasks[0].fields["failed"] + failed)
         if not (console.is_terminal or console.is_jupyter) and monotonic() - logged > LOG_SECONDS:
             console.print(bar.get_renderable())  # a log file cannot be redrawn
             logged = monotonic()

@@ -2,7 +2,8 @@
 
 import logging
 import os
-from collections.abc import Generator, Iterator
+from collections.abc import Generator, Iterable, Iterator
+from itertools import chain
 
 from causalarena.execution.devices import visible_gpus
 from causalarena.execution.placement import Placement, Resources
@@ -16,29 +17,42 @@ from causalarena.sweep.loading import Sweep
 logger = logging.getLogger(__name__)
 
 
-def run_blocks(sweep: Sweep, blocks: list[Block], placement: Placement) -> Generator[list[Outcome], None, None]:
-    """Yield tasks' outcomes as they finish, several at once where many workers run."""
+def run_blocks(
+    sweep: Sweep, blocks: list[Block], placement: Placement, later: Iterable[list[Block]] = ()
+) -> Generator[list[Outcome], None, None]:
+    """Yield tasks' outcomes as they finish, several at once where many workers run.
+
+    Each list in `later` is asked for once all before it is done, so it may depend on that.
+    """
     libraries = {"numpy"}.union(*(found.libraries for found in sweep.fingerprints))
     terms = Terms(sweep.design.seed, sweep.design.level, tuple(sorted(libraries)))
+    rounds = chain([blocks], later)
     if placement.workers == 0:
-        yield from _run_here(sweep, terms, blocks, placement)
+        yield from _run_here(sweep, terms, rounds, placement)
     else:
         from causalarena.execution.dispatch import run_on_ray
 
-        yield from run_on_ray(sweep, terms, blocks, placement)
+        yield from run_on_ray(sweep, terms, rounds, placement)
 
 
-def _run_here(sweep: Sweep, terms: Terms, blocks: list[Block], placement: Placement) -> Iterator[list[Outcome]]:
+def this_machine(blocks: list[Block], placement: Placement) -> Resources:
+    wants_gpu = placement.gpus != "off" and any(block.gpus for block in blocks)
+    return Resources(placement.workers or os.cpu_count() or 1, visible_gpus() if wants_gpu else 0)
+
+
+def _run_here(
+    sweep: Sweep, terms: Terms, rounds: Iterable[list[Block]], placement: Placement
+) -> Iterator[list[Outcome]]:
     if sweep.timeout:
         logger.warning("The timeout is not enforced without workers.")
-    wants_gpu = placement.gpus != "off" and any(block.gpus for block in blocks)
-    machine = Resources(os.cpu_count() or 1, visible_gpus() if wants_gpu else 0)
-    with importing_as_of(sweep.sources):
-        for need, backlog in placement.backlogs(blocks, [machine], can_grow=False).items():
-            while backlog:
-                task = backlog.take()
-                # Tasks run one at a time here, so there is nobody to share the GPU with.
-                outcome = run_task(terms, task, Watch(), "cuda" if need.gpus else "cpu")
-                backlog.note(outcome.fits, outcome.seconds, outcome.left_of(task))
-                yield [outcome]
+    with importing_as_of(sweep.shipment.sources):
+        for count, blocks in enumerate(rounds):
+            machine = this_machine(blocks, placement)
+            for need, backlog in placement.backlogs(blocks, [machine], can_grow=False, quiet=count > 0).items():
+                while backlog:
+                    task = backlog.take()
+                    # Tasks run one at a time here, so there is nobody to share the GPU with.
+                    outcome = run_task(terms, task, Watch(), "cuda" if need.gpus else "cpu")
+                    backlog.note(outcome.fits, outcome.seconds, outcome.left_of(task))
+                    yield [outcome]
     note_imported_sources()

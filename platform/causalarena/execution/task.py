@@ -15,10 +15,8 @@ from causalarena.plugin.context import SharedSteps
 from causalarena.plugin.digest import Digest
 from causalarena.plugin.sources import engine_version
 from causalarena.rows import Columns, columns_of
-from causalarena.sweep.blocks import SIMULATION, Block, Entrant, Position, is_batched
+from causalarena.sweep.blocks import SIMULATION, TASK_SECONDS, Block, Entrant, Position, is_batched
 from causalarena.sweep.variants import Cell
-
-HAND_BACK_SECONDS = 2.0
 
 
 @dataclass(frozen=True)
@@ -45,9 +43,11 @@ class Outcome:
         return [blocks[index].between(replicate, None), *blocks[index + 1 :]]
 
 
-def run_task(terms: Terms, blocks: list[Block], watch: Watch, device: str = "cpu") -> Outcome:
+def run_task(
+    terms: Terms, blocks: list[Block], watch: Watch, device: str = "cpu", aim: float = TASK_SECONDS
+) -> Outcome:
     with limited_threads(blocks[0].cpus):
-        return Task(terms, watch, device).run(blocks)
+        return Task(terms, watch, device).run(blocks, aim)
 
 
 class Task:
@@ -56,7 +56,8 @@ class Task:
         self.steps = SharedSteps(off_the_clock=watch.off_the_clock)
         self.ledger = Ledger(terms.level, device)
 
-    def run(self, blocks: list[Block]) -> Outcome:
+    def run(self, blocks: list[Block], aim: float = TASK_SECONDS) -> Outcome:
+        """What is left after twice the seconds aimed at is handed back."""
         started = perf_counter()
         for index, block in enumerate(blocks):
             self.index, self.block = index, block
@@ -65,7 +66,7 @@ class Task:
                 stack = range(replicate, block.stack_end(replicate))
                 self.run_stack(stack)
                 replicate = stack.stop
-                if perf_counter() - started > HAND_BACK_SECONDS:
+                if perf_counter() - started > 2 * aim:
                     return self.outcome(started, replicate)
         return self.outcome(started, replicate)
 

@@ -61,7 +61,7 @@ class WorkerWatch(Watch):
 
 @contextmanager
 def watching(file: Path, timeout: float | None) -> Iterator[Watch]:
-    file.parent.mkdir(mode=0o700, exist_ok=True)
+    file.parent.mkdir(parents=True, exist_ok=True)
     with file.open("w+b", buffering=0) as opened:
         opened.write(bytes(MARK.size))
         faulthandler.register(signal.SIGALRM, opened, all_threads=False, chain=True)

@@ -3,11 +3,16 @@
 import pickle
 import sys
 from dataclasses import dataclass
+from functools import cache
 from pathlib import Path
+from typing import NamedTuple
+
+import ray
 
 from causalarena.execution.devices import claim_device, hide_gpus
 from causalarena.execution.task import Outcome, Terms, run_task
-from causalarena.execution.watch import watching
+from causalarena.execution.watch import Death, read_death, watching
+from causalarena.plugin.shipment import Shipment
 from causalarena.plugin.snapshot import importing_as_of
 from causalarena.plugin.sources import Source
 
@@ -19,18 +24,25 @@ class Briefing:
     terms: Terms
     timeout: float | None
     import_path: list[str]
-    sources: dict[str, Source]
+    shipment: Shipment
 
 
-def work(briefing: Briefing, pickled_blocks: bytes, gpus: float, mark: Path) -> Outcome:
-    # The blocks come as bytes because their plugins can be imported only once all this is set.
-    sys.path[:] = dict.fromkeys([*briefing.import_path, *sys.path])
-    if not gpus:
+class Order(NamedTuple):
+    blocks: bytes
+    """Pickled apart, because their plugins can be imported only once the worker is briefed."""
+    gpus: float
+    aim: float
+    mark: str
+
+
+def work(briefing: bytes, order: Order) -> Outcome:
+    briefed, sources = _settle_in(briefing)
+    if not order.gpus:
         hide_gpus()
-    with importing_as_of(briefing.sources):
-        blocks, device = pickle.loads(pickled_blocks), claim_device(gpus)
-        with watching(mark, briefing.timeout) as watch:
-            return run_task(briefing.terms, blocks, watch, device)
+    with importing_as_of(sources):
+        blocks, device = pickle.loads(order.blocks), claim_device(order.gpus)
+        with watching(_marks() / order.mark, briefed.timeout) as watch:
+            return run_task(briefed.terms, blocks, watch, device, order.aim)
 
 
 class GpuWorker:
@@ -39,5 +51,36 @@ class GpuWorker:
     def ready(self) -> None:
         pass
 
-    def work(self, briefing: Briefing, pickled_blocks: bytes, gpus: float, mark: Path) -> Outcome:
-        return work(briefing, pickled_blocks, gpus, mark)
+    def work(self, briefing: bytes, order: Order) -> Outcome:
+        return work(briefing, order)
+
+
+def deaths_on_this_node(marks: list[str]) -> dict[str, Death]:
+    return {mark: death for mark in marks if (death := read_death(_marks() / mark))}
+
+
+@cache
+def session_folder() -> Path:
+    """Ray's own folder on this machine, which goes when the cluster's files do."""
+    context = ray.get_runtime_context()
+    return Path(context.get_temp_dir(), context.get_session_name())
+
+
+def unpack(shipment: Shipment) -> dict[str, Source]:
+    """Make this process ready to import a run's plugins, or say why it cannot."""
+    shipment.check_this_machine()
+    sources, root = shipment.unpack(session_folder() / "causalarena" / "code")
+    sys.path.append(root)  # for packages that have no file of their own
+    return sources
+
+
+@cache
+def _settle_in(briefing: bytes) -> tuple[Briefing, dict[str, Source]]:
+    briefed = pickle.loads(briefing)
+    sys.path[:] = dict.fromkeys([*briefed.import_path, *sys.path])
+    return briefed, unpack(briefed.shipment)
+
+
+def _marks() -> Path:
+    # By node, so that a mark is found only while the node on which it was made lives.
+    return session_folder() / "causalarena" / ray.get_runtime_context().get_node_id()

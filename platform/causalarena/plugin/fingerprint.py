@@ -21,6 +21,8 @@ class Fingerprint:
     code: str
     sources: dict[str, Source]
     """The user's own modules, as they were hashed."""
+    installed: dict[str, bytes]
+    """The hashes of the other modules that were hashed: installed or compiled ones, which are not sent to workers."""
     libraries: frozenset[str]
     """Installed packages that the code imports. Their versions are recorded and not compared."""
     by_value: frozenset[str]
@@ -41,13 +43,14 @@ def fingerprint(plugin: type[Plugin], *parts: Any) -> Fingerprint:
     seen: set[str] = set()
     modules: list[Module] = []
     sources: dict[str, Source] = {}
+    installed: dict[str, bytes] = {}
     libraries: set[str] = set()
     while imported - seen or [module for module in modules if module.keep_needed(reached, imported)]:
         for name in sorted(imported - seen):
             seen.add(name)
             top = name.partition(".")[0]
             if top in packages or ((spec := locate(top)) and is_own(spec)):
-                modules += _read(name, sources)
+                modules += _read(name, sources, installed)
             elif top not in (ENGINE, *sys.stdlib_module_names):
                 libraries.add(top)
 
@@ -60,7 +63,7 @@ def fingerprint(plugin: type[Plugin], *parts: Any) -> Fingerprint:
         )
     check_fresh(sources, definition.named)
     by_value = frozenset(definition.by_value - {"__main__"})
-    return Fingerprint(digest(defined, codes).hex()[:16], sources, frozenset(libraries), by_value)
+    return Fingerprint(digest(defined, codes).hex()[:16], sources, installed, frozenset(libraries), by_value)
 
 
 def _is_reachable(module: str, packages: set[str], names: set[str]) -> bool:
@@ -79,17 +82,19 @@ def _packages(plugin: type[Plugin]) -> set[str]:
     return packages - {ENGINE}
 
 
-def _read(name: str, sources: dict[str, Source]) -> list[Module]:
+def _read(name: str, sources: dict[str, Source], installed: dict[str, bytes]) -> list[Module]:
     """The module called `name`, if there is one. A compiled module is represented by the hash of its file."""
     spec = locate(name)
     if spec is None or not spec.has_location:
         return []
     path = Path(str(spec.origin))
     text = path.read_bytes()
+    if path.suffix == ".py" and is_own(spec):
+        sources[name] = Source(str(path), text)
+    else:
+        installed[name] = digest(text)
     if path.suffix != ".py":
         text = f"compiled = {digest(text)!r}".encode()
-    elif is_own(spec):
-        sources[name] = Source(str(path), text)
     members = vars(sys.modules[name]) if name in sys.modules else {}
     plugins = {key for key, value in members.items() if isinstance(value, type) and issubclass(value, Plugin)}
     try:

@@ -58,7 +58,7 @@ class Module:
         ]
         self._kept.update(needed)
         for node in (node for statement in needed for node in ast.walk(statement)):
-            modules.update(self._imports(node))
+            modules.update(imports(node, self._package))
             if isinstance(node, ast.Name):
                 self._names.add(node.id)
             elif isinstance(node, ast.Attribute):
@@ -75,16 +75,17 @@ class Module:
     def code(self) -> str:
         return "\n".join(ast.unparse(statement) for statement in self._statements if statement in self._kept)
 
-    def _imports(self, node: ast.AST) -> Iterator[str]:
-        """Every name that `node` could import as a module."""
-        if isinstance(node, ast.Import):
-            for alias in node.names:
-                yield from (alias.name, alias.name.partition(".")[0])
-        elif isinstance(node, ast.ImportFrom) and node.level <= len(self._package and self._package.split(".")):
-            source = resolve_name("." * node.level + (node.module or ""), self._package)
-            yield from (source, *(f"{source}.{alias.name}" for alias in node.names))
-        elif isinstance(node, ast.Call) and ast.unparse(node.func).endswith(("import_module", "__import__")):
-            yield from (str(arg.value) for arg in node.args[:1] if isinstance(arg, ast.Constant))
+
+def imports(node: ast.AST, package: str) -> Iterator[str]:
+    """Every name that `node` could import as a module."""
+    if isinstance(node, ast.Import):
+        for alias in node.names:
+            yield from (alias.name, alias.name.partition(".")[0])
+    elif isinstance(node, ast.ImportFrom) and node.level <= len(package and package.split(".")):
+        source = resolve_name("." * node.level + (node.module or ""), package)
+        yield from (source, *(f"{source}.{alias.name}" for alias in node.names))
+    elif isinstance(node, ast.Call) and ast.unparse(node.func).endswith(("import_module", "__import__")):
+        yield from (str(arg.value) for arg in node.args[:1] if isinstance(arg, ast.Constant))
 
 
 def _one_import_each(statements: list[ast.stmt]) -> Iterator[ast.stmt]:

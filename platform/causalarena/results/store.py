@@ -2,66 +2,130 @@
 
 import json
 import os
+import re
 import time
 from collections.abc import Iterator, Mapping, Sequence
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager
 from pathlib import Path
-from typing import BinaryIO
+from typing import Protocol
+from urllib.parse import unquote
 from uuid import uuid4
 
 import numpy as np
 import pandas as pd
 import pyarrow as pa
-import pyarrow.compute as pc
-import pyarrow.parquet as pq
 from filelock import FileLock, Timeout
 from pydantic import TypeAdapter
 from pydantic_core import to_json
 
 from causalarena.design import Design, Variant
 from causalarena.errors import InfrastructureError, InputError, describe
-from causalarena.rows import TEXT, Columns, Row
+from causalarena.results.bucket import Bucket
+from causalarena.results.parts import SCHEMA, encode_part, read_part
+from causalarena.rows import UNFINISHED, Columns, Row
 
 FORMAT = 1
-SCHEMA = pa.schema(
-    (name, pa.string() if name in TEXT else pa.int32() if name == "replicate" else pa.float64())
-    for name in (*Row._fields[:-1], "versions")
-)
+MANIFEST = "causalarena.json"
+PART = re.compile(r"fits/[^./][^/]*\.parquet")
+
+
+class FolderBusy(InputError):
+    pass
+
+
+class Remote(Protocol):
+    """A results folder on another machine."""
+
+    def names(self) -> list[str]: ...
+
+    def read(self, name: str) -> bytes: ...
 
 
 class Store:
-    def __init__(self, folder: str | Path) -> None:
-        self.folder = Path(os.path.expanduser(folder))
-        self._manifest = self.folder / "causalarena.json"
-        self._parts = self.folder / "fits"
+    """For an object store's URI, `folder` is a cache of it."""
+
+    def __init__(self, location: str | Path) -> None:
+        text = str(location)
+        path = unquote(text.removeprefix("file://")) if text.startswith("file:///") else text
+        self._bucket = Bucket(path) if "://" in path else None
+        self.folder = self._bucket.cache if self._bucket else Path(os.path.expanduser(path))
+        self.uri = path if self._bucket else None
+        self._manifest = self.folder / MANIFEST
+
+    def __str__(self) -> str:
+        return str(self._bucket or self.folder)
 
     @contextmanager
     def writing(self) -> Iterator[None]:
-        """Hold the folder against other runs."""
+        """Hold the folder against other runs on this machine."""
+        self.refresh()
         if self._manifest.exists():
             self._read_manifest()
         lock = FileLock(self.folder / ".lock", blocking=False)
         try:
-            self._parts.mkdir(parents=True, exist_ok=True)
+            (self.folder / "fits").mkdir(parents=True, exist_ok=True)
             lock.acquire()
         except Timeout:
-            raise InputError(f"another run is writing to {self.folder}") from None
+            raise FolderBusy(f"another run is writing to {self}") from None
         except (FileExistsError, NotADirectoryError, PermissionError) as error:
             raise InputError(f"cannot use {self.folder} as a results folder: {error.strerror}") from None
         except OSError as error:
             raise InfrastructureError(f"cannot write to {self.folder}: {error.strerror}") from error
         try:
+            for litter in () if self.uri else self.folder.glob("fits/.*.tmp"):  # of a run that was killed
+                litter.unlink()
             yield
         finally:
             lock.release()
 
+    def refresh(self) -> None:
+        """Make the cache match its object store."""
+        if self._bucket:
+            cached = {*self.parts(), MANIFEST}
+            for name in cached - self.fetch(self._bucket):
+                (self.folder / name).unlink(missing_ok=True)
+
+    def fetch(self, remote: Remote) -> set[str]:
+        """Take the parts that this folder lacks, and the design. Returns the names of all that `remote` has."""
+        names = set(remote.names())
+        wanted = {name for name in names if PART.fullmatch(name)} - set(self.parts())
+        with ThreadPoolExecutor(8) as threads:
+            list(threads.map(lambda name: self.write_here(name, remote.read(name)), wanted))
+        if MANIFEST in names:
+            self.write_here(MANIFEST, remote.read(MANIFEST))
+        return names
+
+    def parts(self) -> list[str]:
+        return sorted(f"fits/{part.name}" for part in self.folder.glob("fits/[!.]*.parquet"))
+
+    def write(self, name: str, data: bytes) -> None:
+        if self._bucket:
+            self._bucket.write(name, data)
+        self.write_here(name, data)
+
+    def write_here(self, name: str, data: bytes) -> None:
+        path = self.folder / name
+        unfinished = path.with_name(f".{uuid4().hex}.tmp")
+        try:
+            path.parent.mkdir(parents=True, exist_ok=True)
+            with unfinished.open("wb") as file:
+                file.write(data)
+                file.flush()
+                os.fsync(file.fileno())
+            unfinished.replace(path)
+        except OSError as error:
+            raise InfrastructureError(f"cannot write {path}: {error.strerror}. Earlier fits are kept.") from error
+        finally:
+            unfinished.unlink(missing_ok=True)
+
     def save_design(self, design: Design) -> None:
-        with _atomically(self._manifest) as file:
-            file.write(to_json({"format": FORMAT, "design": design}, indent=1))
+        self.write(MANIFEST, to_json({"format": FORMAT, "design": design}, indent=1))
 
     def design(self) -> Design:
+        self.refresh()
         if not self._manifest.is_file():
-            raise InputError(f"{self.folder} is not a results folder: it has no {self._manifest.name}")
+            raise InputError(f"{self} is not a results folder: it has no {MANIFEST}")
         return self._read_manifest()
 
     def _read_manifest(self) -> Design:
@@ -71,76 +135,55 @@ class Store:
                 return TypeAdapter(Design).validate_python(manifest["design"])
         except (KeyError, OSError, TypeError, ValueError) as error:
             raise InfrastructureError(
-                f"cannot read {self._manifest} ({type(error).__name__}). Remove it and run the sweep again, "
+                f"cannot read {self}/{MANIFEST} ({type(error).__name__}). Remove it and run the sweep again, "
                 "which reuses the stored fits."
             ) from error
-        raise InputError(f"{self.folder} has format {manifest['format']}, which needs a newer causalarena")
+        raise InputError(f"{self} has format {manifest['format']}, which needs a newer causalarena")
 
     def append(self, batch: Sequence[Columns], design: Design, variants: Mapping[str, Variant]) -> None:
-        """Write one part. Its metadata describes its keys, so it stays readable once they are superseded."""
-        table = pa.concat_tables(map(_table, batch), promote_options="default")
-        keys = {*table["cell"].unique().to_pylist(), *table["method"].unique().to_pylist()}
-        described = {key: variants[key] for key in keys}
-        about = {"format": FORMAT, "seed": design.seed, "level": design.level, "variants": described}
-        with _atomically(self._parts / f"{time.time_ns()}-{uuid4().hex[:8]}.parquet") as file:
-            pq.write_table(
-                table.replace_schema_metadata({"causalarena": to_json(about)}),
-                file,
-                use_dictionary=[name for name in TEXT if name != "data_hash"],
-                write_page_checksum=True,
-            )
+        about = {"format": FORMAT, "seed": design.seed, "level": design.level}
+        self.write(f"fits/{time.time_ns()}-{uuid4().hex[:8]}.parquet", encode_part(batch, about, variants))
 
     def fits(self, design: Design, columns: Sequence[str] | None = None) -> pd.DataFrame:
         """The rows that belong to `design`. `cell` and `method` are positions in its lists."""
-        keys = {"cell": design.cells, "method": design.methods}
-        parts = [self._read_part(part, columns) for part in sorted(self._parts.glob("[!.]*.parquet"))]
-        empty = SCHEMA.empty_table().select(columns or SCHEMA.names)
-        table = pa.concat_tables(parts or [empty], promote_options="permissive")
-        fits = table.filter(pc.field("replicate") < design.replicates).to_pandas()
-        for name, variants in keys.items():
+        identity = list(Row._fields[:4])
+        columns = columns and list(dict.fromkeys([*identity, "status", *columns]))
+        parts = [self._read_part(name, columns) for name in self.parts()] or [SCHEMA.empty_table()]
+        table = pa.concat_tables(parts, promote_options="permissive")
+        del parts
+        fits = table.to_pandas(self_destruct=True, split_blocks=True)
+        for name in columns or SCHEMA.names:
+            if name not in fits:  # it came with a later release than any part
+                fits[name] = np.nan
+        for name, variants in {"cell": design.cells, "method": design.methods}.items():
             stored = fits[name].astype("category").cat
             positions = pd.Index([variant.key for variant in variants]).get_indexer(stored.categories)
             fits[name] = positions.astype(np.int32)[stored.codes]
-        current = fits[(fits.cell >= 0) & (fits.method >= 0)]
-        # Parts copied in from another folder may repeat fits.
-        return current.drop_duplicates([c for c in Row._fields[:4] if c in current], keep="last", ignore_index=True)
+        current = (fits.method >= 0) & (fits.replicate < np.array([*design.counts, 0])[fits.cell])
+        fits = fits if current.all() else fits[current].reset_index(drop=True)
+        if not fits.duplicated(identity).any():
+            return fits
+        # Retries and copied parts repeat fits. An answer outranks a failure, whatever their machines' clocks said.
+        ranked = fits.iloc[np.argsort(~fits.status.isin(UNFINISHED).to_numpy(), kind="stable")]
+        return ranked.drop_duplicates(identity, keep="last", ignore_index=True)
 
-    def _read_part(self, part: Path, columns: Sequence[str] | None) -> pa.Table:
-        repeated = [name for name in TEXT if name != "data_hash"]
+    def _read_part(self, name: str, columns: Sequence[str] | None) -> pa.Table:
         try:
-            with pq.ParquetFile(part, read_dictionary=repeated, page_checksum_verification=True) as file:
-                return file.read(columns, use_threads=False)
+            return read_part(self.folder / name, columns)
         except (OSError, KeyError, pa.ArrowException) as error:
+            if self._bucket:  # the damage may be the cache's alone
+                (self.folder / name).unlink(missing_ok=True)
             raise InfrastructureError(
-                f"cannot read {part} ({describe(error)}). Move it away and run the sweep again to redo its fits."
+                f"cannot read {self}/{name} ({describe(error)}). Move it away and run the sweep again to redo its fits."
             ) from error
 
-    def done(self, design: Design) -> dict[tuple[int, int], np.ndarray]:
-        """The replicates already stored, by the position of the cell and of the method."""
-        fits = self.fits(design, ["cell", "method", "replicate"])
+    def done(self, design: Design, retry_from: Sequence[int] | None = None) -> dict[tuple[int, int], np.ndarray]:
+        """The replicates already stored, by the position of the cell and of the method.
+
+        `retry_from` gives, for each cell, the first replicate at which a failure does not count as done.
+        """
+        fits = self.fits(design, ["replicate"])
+        if retry_from is not None:
+            fits = fits[~fits.status.isin(UNFINISHED) | (fits.replicate < np.array(retry_from)[fits.cell])]
         replicates = fits.replicate.to_numpy()
-        return {pair: replicates[rows] for pair, rows in fits.groupby(["cell", "method"]).indices.items()}
-
-
-def _table(columns: Columns) -> pa.Table:
-    return pa.table(
-        {
-            name: pa.array(values, pa.string()) if name in TEXT else pa.array(values, from_pandas=True)
-            for name, values in columns.items()
-        }
-    )
-
-
-@contextmanager
-def _atomically(path: Path) -> Iterator[BinaryIO]:
-    unfinished = path.with_name(f".{path.name}.tmp")
-    try:
-        with unfinished.open("wb") as file:
-            yield file
-            file.flush()
-            os.fsync(file.fileno())
-        unfinished.replace(path)
-    except OSError as error:
-        raise InfrastructureError(f"cannot write {path}: {describe(error)}. Earlier fits are kept.") from error
-    finally:
-        unfinished.unlink(missing_ok=True)
+        return {pair: np.unique(replicates[rows]) for pair, rows in fits.groupby(["cell", "method"]).indices.items()}

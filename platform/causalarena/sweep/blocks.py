@@ -12,12 +12,15 @@ from causalarena.sweep.identity import hash_of
 from causalarena.sweep.loading import Sweep
 from causalarena.sweep.variants import Cell, Method
 
+TASK_SECONDS = 1.0
 STACK, GPU_STACK = 16, 128
 """`estimate_many` gets the replicates that have the same quotient by this, whatever the number of workers."""
 
 Position = tuple[int, int]
 """A cell of a block and one of its entrants, or SIMULATION."""
 SIMULATION = -1
+FORETASTE = 5
+"""Replicates of each estimator on each scenario that run before all else, so that one that cannot work shows early."""
 
 
 @dataclass(frozen=True, slots=True)
@@ -35,6 +38,8 @@ class Block:
     stack: int
     fatal: Mapping[Position, tuple[str, str]] = field(default_factory=dict)
     """In a block of one replicate: the calls known to kill a worker, with the status and message to store."""
+    alone: bool = False
+    """Whether it needs a node to itself, so that running out of memory cannot be a neighbour's doing."""
 
     @property
     def width(self) -> int:
@@ -56,25 +61,26 @@ class Block:
 
 def plan(sweep: Sweep, stored: Mapping[tuple[int, int], np.ndarray]) -> list[Block]:
     """`stored` gives the replicates already done, by the index of the cell and of the method."""
-    design = sweep.design
+    design, counts = sweep.design, sweep.design.counts
     families = [
         hash_of(variant.name, {k: v for k, v in variant.parameters.items() if k not in cell.scenario.shared_across})
         for variant, cell in zip(design.cells, sweep.cells, strict=True)
     ]
     groups = defaultdict(list)
     for i, j, estimands in design.pairs():
-        if len(stored.get((i, j), ())) < design.replicates:
+        if len(stored.get((i, j), ())) < counts[i]:
             scenario, method = sweep.cells[i].scenario, sweep.methods[j]
             needs = (max(scenario.cpus, method.cpus), max(scenario.gpus, method.gpus))
             groups[families[i], needs].append((i, j, Entrant(method, tuple(estimands))))
 
     blocks = []
     for (_, (cpus, gpus)), members in groups.items():
-        missing = np.ones((len(members), design.replicates), dtype=bool)
+        wanted = np.array([counts[i] for i, _, _ in members])
+        missing = np.arange(wanted.max(), dtype=np.int32) < wanted[:, None]
         for row, (i, j, _) in zip(missing, members, strict=True):
             row[stored.get((i, j), [])] = False
         changes = np.flatnonzero((missing[:, 1:] != missing[:, :-1]).any(axis=0)) + 1
-        for start, stop in pairwise([0, *changes.tolist(), design.replicates]):
+        for start, stop in pairwise([0, *changes.tolist(), missing.shape[1]]):
             entrants = defaultdict(list)
             for member in np.flatnonzero(missing[:, start]):
                 entrants[members[member][0]].append(members[member][2])
@@ -85,8 +91,26 @@ def plan(sweep: Sweep, stored: Mapping[tuple[int, int], np.ndarray]) -> list[Blo
     return blocks
 
 
+def fits_in(blocks: Iterable[Block]) -> int:
+    return sum(block.fits for block in blocks)
+
+
 def is_batched(estimator: Estimator) -> bool:
     return type(estimator).estimate_many is not Estimator.estimate_many
+
+
+def _foretastes_first(blocks: Iterable[Block]) -> list[Block]:
+    tasted: set[tuple[str, str]] = set()
+    first, rest = [], []
+    for block in blocks:
+        pairs = {(cell.scenario.name, entrant.method.key) for cell, entrants in block.cells for entrant in entrants}
+        if not pairs <= tasted:
+            tasted |= pairs
+            cut = block.stack_end(block.replicates.start + FORETASTE - 1)
+            first.append(block.between(None, cut))
+            block = block.between(cut, None)
+        rest.append(block)
+    return [block for block in (*first, *rest) if block.replicates]
 
 
 class Backlog:
@@ -95,23 +119,21 @@ class Backlog:
     The size is a guess from the last task's pace. A worker that got too much hands the rest back.
     """
 
-    SECONDS = 1.0
-
     def __init__(self, blocks: Iterable[Block]) -> None:
-        self._blocks = deque(blocks)
+        self.blocks = deque(_foretastes_first(blocks))
         self._retries: deque[list[Block]] = deque()
         self._quota = 1
 
     def __bool__(self) -> bool:
-        return bool(self._blocks or self._retries)
+        return bool(self.blocks or self._retries)
 
     def take(self) -> list[Block]:
         if self._retries:
             return self._retries.popleft()
         task: list[Block] = []
         room = self._quota
-        while room > 0 and self._blocks:
-            block = self._blocks.popleft()
+        while room > 0 and self.blocks:
+            block = self.blocks.popleft()
             cut = block.stack_end(block.replicates.start + (room - 1) // block.width)
             task.append(block.between(None, cut))
             self.put_back([block.between(cut, None)])
@@ -119,19 +141,19 @@ class Backlog:
         return task
 
     def put_back(self, blocks: list[Block]) -> None:
-        self._blocks.extendleft(block for block in reversed(blocks) if block.replicates)
+        self.blocks.extendleft(block for block in reversed(blocks) if block.replicates)
 
     def retry(self, blocks: list[Block]) -> None:
         """Hand these out as one task, with nothing added that could kill it."""
         if task := [block for block in blocks if block.replicates]:
             self._retries.append(task)
 
-    def note(self, fits: int, seconds: float, left: list[Block]) -> None:
-        """Learn from a finished task, and take back what it left."""
-        self._quota = max(1, round(fits * self.SECONDS / max(seconds, 1e-6)))
+    def note(self, fits: int, seconds: float, left: list[Block], aim: float = TASK_SECONDS) -> None:
+        """Learn from a finished task how many fits take `aim` seconds, and take back what it left."""
+        self._quota = max(1, round(fits * aim / max(seconds, 1e-6)))
         self.put_back(left)
 
     def tasks(self, up_to: int) -> int:
         """The most tasks that the rest could make."""
-        stacks = (-(-len(block.replicates) // block.stack) for block in islice(self._blocks, up_to))
+        stacks = (-(-len(block.replicates) // block.stack) for block in islice(self.blocks, up_to))
         return min(up_to, len(self._retries) + sum(stacks))

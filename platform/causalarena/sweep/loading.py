@@ -4,10 +4,11 @@ import inspect
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 from dataclasses import dataclass, replace
+from functools import cached_property
 from pathlib import Path
 from typing import Annotated, Any
 
-from pydantic import BaseModel, Field, field_validator
+from pydantic import BaseModel, Discriminator, Field, Tag, field_validator
 
 from causalarena.design import Design
 from causalarena.errors import InputError
@@ -16,9 +17,10 @@ from causalarena.plugin.declarations import can_meet, problem_type
 from causalarena.plugin.discovery import Registry
 from causalarena.plugin.files import import_file, importing_from
 from causalarena.plugin.fingerprint import Fingerprint
-from causalarena.plugin.sources import Source
+from causalarena.plugin.shipment import Shipment, shipment_of
 from causalarena.sweep.document import Document, read_document
 from causalarena.sweep.grid import Grid, read_grid
+from causalarena.sweep.precision import Precision
 from causalarena.sweep.validation import validate
 from causalarena.sweep.variants import Cell, Expansion, Method
 
@@ -31,7 +33,10 @@ MAX_FITS = 100_000_000
 class Settings(BaseModel):
     name: Annotated[str, Field(min_length=1, max_length=100, coerce_numbers_to_str=True)]
     seed: Annotated[int, Field(ge=0)] = 0
-    replicates: Annotated[int, Field(ge=1)]
+    replicates: Annotated[
+        Annotated[int, Field(ge=1), Tag("int")] | Annotated[Precision, Tag("Precision")],
+        Discriminator(lambda value: "Precision" if isinstance(value, Mapping) else "int"),
+    ]
     level: Annotated[float, Field(ge=0.000001, le=0.999999)] = 0.95
     timeout: Annotated[float, Field(ge=0.001, le=1e7)] | None = None
     plugins: list[Any] = []
@@ -56,10 +61,11 @@ class Sweep:
     methods: list[Method]
     timeout: float | None
     fingerprints: list[Fingerprint]
+    precision: Precision | None = None
 
-    @property
-    def sources(self) -> dict[str, Source]:
-        return {name: source for found in self.fingerprints for name, source in found.sources.items()}
+    @cached_property
+    def shipment(self) -> Shipment:
+        return shipment_of(self.fingerprints)
 
 
 @contextmanager
@@ -99,7 +105,9 @@ def _build(document: Document, settings: Settings, registry: Registry) -> Sweep:
     scenarios = [read_grid(document, "scenario", i, e, registry) for i, e in enumerate(settings.scenarios)]
     estimators = [read_grid(document, "estimator", i, e, registry) for i, e in enumerate(settings.estimators)]
     partners = _pair_up(document, scenarios, estimators)
-    _check_size(document, scenarios, estimators, partners, settings.replicates)
+    asked = settings.replicates
+    precision, most = (asked, asked.max) if isinstance(asked, Precision) else (None, asked)
+    _check_size(document, scenarios, estimators, partners, most)
     wanted = {
         name: {e for grid in scenarios if name in partners[grid.plugin.name] for e in grid.plugin.estimands}
         for name in {grid.plugin.name for grid in estimators}
@@ -109,13 +117,14 @@ def _build(document: Document, settings: Settings, registry: Registry) -> Sweep:
     design = Design(
         settings.name,
         settings.seed,
-        settings.replicates,
+        most,
         settings.level,
         cells=[variant for variant, _ in cells],
         methods=[variant for variant, _ in methods],
         partners=partners,
         published=[],
         plugins=[str(file) for file in _files(document, settings.plugins).values()],
+        stops=[precision.first_stop(settings.level)] * len(cells) if precision else [],
     )
     if settings.published is not None:
         from causalarena.sweep.published import read_published  # it imports pandas, which workers never need
@@ -125,7 +134,9 @@ def _build(document: Document, settings: Settings, registry: Registry) -> Sweep:
         except InputError as error:
             raise document.fault(("published",), str(error)) from None
         design = replace(design, published=published)
-    return Sweep(design, [c for _, c in cells], [m for _, m in methods], settings.timeout, expansion.fingerprints)
+    return Sweep(
+        design, [c for _, c in cells], [m for _, m in methods], settings.timeout, expansion.fingerprints, precision
+    )
 
 
 def _pair_up(document: Document, scenarios: list[Grid], estimators: list[Grid]) -> dict[str, list[str]]:

@@ -1,0 +1,54 @@
+"""The driver of a submitted sweep. It runs on the cluster, in the folder that `submit` uploaded."""
+
+import logging
+import pickle
+import shutil
+import sys
+from pathlib import Path
+from typing import NamedTuple
+
+from causalarena.api.rounds import run_missing
+from causalarena.errors import InfrastructureError, InputError
+from causalarena.execution.jobs import folder_of
+from causalarena.execution.placement import Placement
+from causalarena.plugin.shipment import Shipment
+from causalarena.plugin.snapshot import importing_as_of
+from causalarena.results.store import Store
+
+COMMISSION, EARLIER = "commission.pickle", "results"
+SAYS, RAN = "causalarena: ", "fits run: "
+"""How lines of the job's log begin that `submit` reads."""
+
+
+class Commission(NamedTuple):
+    shipment: Shipment
+    sweep: bytes
+    """Pickled apart, because its plugins can be imported only once the shipment is unpacked."""
+    placement: Placement
+    retry_failed: bool
+    uri: str | None
+
+
+def main(job: str) -> None:
+    import ray
+
+    from causalarena.execution.worker import session_folder, unpack
+
+    commission = pickle.loads(Path(COMMISSION).read_bytes())
+    ray.init("auto", logging_level=logging.ERROR, log_to_driver=False)
+    folder = session_folder() / "logs" / folder_of(job)
+    if Path(EARLIER).exists():
+        shutil.copytree(EARLIER, folder)
+    with importing_as_of(unpack(commission.shipment)), (store := Store(commission.uri or folder)).writing():
+        sweep = pickle.loads(commission.sweep)
+        ran = run_missing(sweep, store, commission.placement, commission.retry_failed, progress=True)
+    print(f"{RAN}{ran}")
+
+
+if __name__ == "__main__":
+    logging.basicConfig(format=f"{SAYS}%(message)s")
+    logging.getLogger("causalarena").setLevel(logging.INFO)
+    try:
+        main(sys.argv[1])
+    except (InfrastructureError, InputError) as error:
+        sys.exit(str(error))

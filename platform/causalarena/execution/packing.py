@@ -1,0 +1,31 @@
+"""Plugins as bytes for another process."""
+
+import sys
+from collections.abc import Iterator
+from contextlib import ExitStack, contextmanager
+from typing import Any
+
+from ray import cloudpickle
+
+from causalarena.errors import InputError, describe
+from causalarena.sweep.loading import Sweep
+
+
+@contextmanager
+def packing(sweep: Sweep) -> Iterator[None]:
+    """Meanwhile, `packed` includes the definitions that no other process could import."""
+    with ExitStack() as stack:
+        for name in {name for found in sweep.fingerprints for name in found.by_value} & set(sys.modules):
+            cloudpickle.register_pickle_by_value(sys.modules[name])
+            stack.callback(cloudpickle.unregister_pickle_by_value, sys.modules[name])
+        packed((sweep.cells, sweep.methods))
+        yield
+
+
+def packed(plugins: Any) -> bytes:
+    try:
+        return cloudpickle.dumps(plugins)
+    except Exception as error:
+        raise InputError(
+            f"a plugin cannot be sent to a worker: {describe(error)}. Move it to a file, or use no workers."
+        ) from error
