@@ -57,7 +57,7 @@ class Study:
         return self.write("study.yaml", keys + extra)
 
     def run(self, **options):
-        options = {"out": self.out, "workers": 0, "tracking": False, "progress": False} | options
+        options = {"out": self.out, "workers": 0, "report": False, "tracking": False, "progress": False} | options
         return causalarena.run(self.folder / "study.yaml", **options)
 
     def command(self, *arguments):

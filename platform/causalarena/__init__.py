@@ -6,16 +6,17 @@ from typing import TYPE_CHECKING, Any
 from causalarena.errors import InfrastructureError, InputError
 
 if TYPE_CHECKING:
-    from causalarena.api.authoring import check, list_plugins
-    from causalarena.api.reading import export, leaderboard, load, ui
+    from causalarena.api.authoring import check, describe, list_plugins, new, replay, sweep_schema
+    from causalarena.api.reading import export, leaderboard, load, report, ui
     from causalarena.api.running import dry_run, run
     from causalarena.api.submitting import attach, stop, submit
-    from causalarena.plugin import Context, Estimate, Estimator, NotApplicable, Sample, Scenario
+    from causalarena.plugin import Context, Estimate, Estimator, ExternalEstimator, NotApplicable, Sample, Scenario
 
 __all__ = [
     "Context",
     "Estimate",
     "Estimator",
+    "ExternalEstimator",
     "InfrastructureError",
     "InputError",
     "NotApplicable",
@@ -23,14 +24,19 @@ __all__ = [
     "Scenario",
     "attach",
     "check",
+    "describe",
     "dry_run",
     "export",
     "leaderboard",
     "list_plugins",
     "load",
+    "new",
+    "replay",
+    "report",
     "run",
     "stop",
     "submit",
+    "sweep_schema",
     "ui",
 ]
 _COMMANDS = ("api.authoring", "api.reading", "api.running", "api.submitting")

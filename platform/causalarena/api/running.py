@@ -32,6 +32,7 @@ def run(
     gpus: str = "auto",
     wait: float = Placement.wait,
     retry_failed: bool = False,
+    report: bool = True,
     tracking: bool = True,
     tracking_uri: str | None = None,
     progress: bool = True,
@@ -46,9 +47,9 @@ def run(
     `out` is a folder or an object store's URI, `results/NAME` by default. `workers` defaults to one for each core;
     with 0 the fits run in this process. `address` names a Ray cluster to run on. `gpus` is auto, require or off;
     `wait` is how many seconds a cluster may take to add a required node. MLflow's database lies in `out`, unless
-    `tracking_uri` names a server.
+    `tracking_uri` names a server. `report` is whether to write `report.html` there.
     """
-    placement, views = Placement(workers, gpus, wait, address), Views(tracking, tracking_uri)
+    placement, views = Placement(workers, gpus, wait, address), Views(report, tracking, tracking_uri)
     with loading(sweep, settings) as loaded, (store := store_for(loaded, out)).writing():
         return views.of(store, run_missing(loaded, store, placement, retry_failed, progress))
 
@@ -86,6 +87,7 @@ def store_for(sweep: Sweep, out: str | Path | None) -> Store:
 class Views:
     """What is made of the stored fits after a run. A failure here loses none of them."""
 
+    report: bool
     tracking: bool
     tracking_uri: str | None
 
@@ -96,7 +98,9 @@ class Views:
             check_tracking_uri(self.tracking_uri)
 
     def of(self, store: Store, fits_run: int) -> Results:
-        results = with_caveats(Results(store.folder, fits_run))
+        results = with_caveats(Results(store.uri or store.folder, fits_run))
+        if self.report:
+            results.refresh_report()
         if self.tracking:
             self._track(results)
         return results

@@ -42,6 +42,7 @@ def submit(
     wait: float = Placement.wait,
     retry_failed: bool = False,
     detach: bool = False,
+    report: bool = True,
     tracking: bool = True,
     tracking_uri: str | None = None,
     **settings: Any,
@@ -51,7 +52,7 @@ def submit(
     With `detach` this returns None at once, and `attach` fetches the results later. If the same sweep's job is
     under way already, this follows it.
     """
-    placement, views = Placement(workers, gpus, wait), Views(tracking, tracking_uri)
+    placement, views = Placement(workers, gpus, wait), Views(report, tracking, tracking_uri)
     if workers == 0:
         raise InputError("a job needs at least 1 worker")
     job = Job(address, f"causalarena-{uuid4().hex[:12]}")
@@ -66,9 +67,9 @@ def submit(
         return None if detach else _follow_to_the_end(job, store, views)
 
 
-def attach(out: str | Path, *, tracking: bool = True, tracking_uri: str | None = None) -> Results:
+def attach(out: str | Path, *, report: bool = True, tracking: bool = True, tracking_uri: str | None = None) -> Results:
     """Follow the job that was submitted for `out` until it ends, and fetch its results."""
-    views, store = Views(tracking, tracking_uri), Store(out)
+    views, store = Views(report, tracking, tracking_uri), Store(out)
     job = _job_of(store)
     with store.writing():
         return _follow_to_the_end(job, store, views)

@@ -9,6 +9,7 @@ import typer
 from typer import Argument, Option
 
 import causalarena
+from causalarena.cli.authoring import replay_command
 from causalarena.cli.process import interruptible, plugins_print_to_stderr, program
 from causalarena.cli.reading import BoardFormat, print_board
 
@@ -26,6 +27,7 @@ Gpus = Annotated[GpuPolicy, Option(help="auto falls back to the CPU where there 
 RetryFailed = Annotated[bool, Option("--retry-failed", help="Also run the stored fits that failed.")]
 TrackingUri = Annotated[str | None, Option(metavar="URI", help="An MLflow server to log to.")]
 NoTracking = Annotated[bool, Option("--no-tracking", help="Log nothing to MLflow.")]
+NoReport = Annotated[bool, Option("--no-report", help="Write no report.html.")]
 
 DETACHED = "The job goes on. The commands attach and stop take its results folder."
 
@@ -45,6 +47,7 @@ def run(
     dry_run: Annotated[bool, Option("--dry-run", help="Say what would run, and about how long it would take.")] = False,
     tracking_uri: TrackingUri = None,
     no_tracking: NoTracking = False,
+    no_report: NoReport = False,
 ) -> None:
     """Run a sweep's missing fits, and print its leaderboard."""
     where = {"out": out, "workers": workers, "address": address, "gpus": gpus.value}
@@ -57,7 +60,9 @@ def run(
         print(in_words(forecast))
         return
     with plugins_print_to_stderr(), interruptible("Finished fits are saved; the same command resumes."):
-        results = causalarena.run(sweep, tracking=not no_tracking, tracking_uri=tracking_uri, **what)
+        results = causalarena.run(
+            sweep, report=not no_report, tracking=not no_tracking, tracking_uri=tracking_uri, **what
+        )
     _conclude(results, out)
 
 
@@ -72,6 +77,7 @@ def submit(
     detach: Annotated[bool, Option("--detach", help="Return at once; attach fetches the results later.")] = False,
     tracking_uri: TrackingUri = None,
     no_tracking: NoTracking = False,
+    no_report: NoReport = False,
 ) -> None:
     """Run a sweep as a job on a Ray cluster, and fetch its results."""
     with plugins_print_to_stderr(), interruptible(DETACHED):
@@ -83,6 +89,7 @@ def submit(
             gpus=gpus.value,
             retry_failed=retry_failed,
             detach=detach,
+            report=not no_report,
             tracking=not no_tracking,
             tracking_uri=tracking_uri,
             replicates=replicates,
@@ -93,10 +100,12 @@ def submit(
         _conclude(results, out)
 
 
-def attach(folder: JobFolder, tracking_uri: TrackingUri = None, no_tracking: NoTracking = False) -> None:
+def attach(
+    folder: JobFolder, tracking_uri: TrackingUri = None, no_tracking: NoTracking = False, no_report: NoReport = False
+) -> None:
     """Follow a submitted job to its end, and fetch its results."""
     with interruptible(DETACHED):
-        results = causalarena.attach(folder, tracking=not no_tracking, tracking_uri=tracking_uri)
+        results = causalarena.attach(folder, report=not no_report, tracking=not no_tracking, tracking_uri=tracking_uri)
     _conclude(results, folder)
 
 
@@ -116,8 +125,11 @@ def _conclude(results: "Results", out: str | None) -> None:
     if results.failed:
         logger.warning(
             f"\n{results.failed:,} of {results.fits:,} fits failed. For every cause: {program()} export {folder}"
+            f"\nTo run the first again, with its traceback: {replay_command(results.folder)}"
         )
     logger.info(f"\nResults are in {place}. To open them in MLflow: {program()} ui {folder}")
+    if page := results.current_report():
+        logger.info(f"The report is {page}")
     raise typer.Exit(3 if results.tracking_error else 1 if results.failed else 0)
 
 
