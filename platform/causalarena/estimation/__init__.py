@@ -1,0 +1,1 @@
+"""Applying estimators to a user's own table, where there is no truth to score against."""

@@ -1,0 +1,94 @@
+"""Percentile intervals from resamples of people, fitted by the engine that runs sweeps."""
+
+import json
+import math
+from collections import Counter
+from collections.abc import Collection, Sequence
+from contextlib import closing
+from dataclasses import dataclass, field
+from itertools import chain, compress
+
+import numpy as np
+
+from causalarena.errors import InputError
+from causalarena.estimation.choosing import Choice
+from causalarena.estimation.cohorts import Cohort
+from causalarena.estimation.fits import Key
+from causalarena.estimation.resampling import Refit, Resamples, StackedRefit
+from causalarena.execution.placement import Placement
+from causalarena.execution.progress import progress_bar
+from causalarena.execution.runner import run_blocks
+from causalarena.measure_names import DIAGNOSTIC
+from causalarena.rows import Columns
+from causalarena.sweep.blocks import is_batched, plan
+from causalarena.sweep.loading import load_sweep
+
+MAX_RESAMPLES = 100_000
+
+
+@dataclass
+class Refits:
+    """One estimator's answers in every resample, NaN where there is none."""
+
+    values: dict[Key, np.ndarray]
+    causes: Counter[str] = field(default_factory=Counter)
+
+    def record(self, columns: Columns, own: np.ndarray) -> None:
+        self.causes.update(filter(None, compress(columns["message"], own)))
+        for key, values in self.values.items():
+            if (found := columns.get(DIAGNOSTIC + json.dumps(key))) is not None:
+                values[columns["replicate"][own]] = found[own]
+
+
+@dataclass(frozen=True)
+class Bootstrap:
+    resamples: int
+    level: float
+    seed: int
+    placement: Placement
+    progress: bool
+
+    def __post_init__(self) -> None:
+        if not (isinstance(self.level, float) and 0 < self.level < 1):
+            raise InputError(f"level must be a fraction between 0 and 1, such as 0.95, not {self.level!r}")
+        if not (isinstance(self.seed, int) and self.seed >= 0):
+            raise InputError(f"seed must be a whole number from 0 up, not {self.seed!r}")
+        if self.resamples != 0 and self.resamples not in range(self.fewest, MAX_RESAMPLES + 1):
+            raise InputError(
+                f"bootstrap is the number of resamples: from {self.fewest}, the fewest that give a "
+                f"{self.level * 100:g}% interval, to {MAX_RESAMPLES:,}; not {self.resamples!r}"
+            )
+
+    @property
+    def fewest(self) -> int:
+        """With fewer, the limits would lie beyond the extreme resamples."""
+        return max(2, math.ceil(2 / (1 - self.level) - 1 - 1e-9))
+
+    def run(self, cohort: Cohort, wanted: Sequence[tuple[Choice, Collection[Key]]]) -> dict[str, Refits]:
+        """By label. All estimators see the same resamples, whatever the number of workers."""
+        refits = {c.label: Refits({key: np.full(self.resamples, np.nan) for key in keys}) for c, keys in wanted}
+        settings = {"seed": self.seed, "level": self.level, "replicates": self.resamples}
+        plugins = {"scenarios": [Resamples.of(cohort)], "estimators": [_entry(choice) for choice, _ in wanted]}
+        with load_sweep(settings | plugins, {}) as sweep:
+            by_key = {method.key: refits[method.label] for method in sweep.design.methods}
+            outcomes = run_blocks(sweep, plan(sweep, {}), self.placement)
+            with closing(outcomes), progress_bar(self.resamples * len(wanted), self.progress) as advance:
+                for outcome in chain.from_iterable(outcomes):
+                    for method in set(outcome.columns["method"]):
+                        by_key[method].record(outcome.columns, np.array(outcome.columns["method"]) == method)
+                    advance(outcome.fits, outcome.failed)
+        return refits
+
+    def interval(self, values: np.ndarray) -> tuple[float, float, float] | None:
+        """The SE and the limits, if most resamples gave an answer and those are enough."""
+        found = values[~np.isnan(values)]
+        if len(found) < max(self.fewest, len(values) / 2):
+            return None
+        # Ranks out of n + 1: NumPy's default would make the interval too short for few resamples.
+        lower, upper = np.quantile(found, [(1 - self.level) / 2, (1 + self.level) / 2], method="weibull")
+        return float(found.std(ddof=1)), float(lower), float(upper)
+
+
+def _entry(choice: Choice) -> dict:
+    refit = StackedRefit if is_batched(choice.estimator) else Refit
+    return {refit: {"estimator": choice.estimator, "label": choice.label, "cpus": choice.cpus, "gpus": choice.gpus}}

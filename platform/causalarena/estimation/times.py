@@ -1,0 +1,81 @@
+"""Times as numbers or dates, and the planned end of follow-up."""
+
+import logging
+
+import numpy as np
+import pandas as pd
+
+from causalarena.delimited import read_table
+from causalarena.errors import InputError
+from causalarena.estimation.people import People
+from causalarena.problems.visits import TOLERANCE
+
+logger = logging.getLogger(__name__)
+
+ISO_DATE = r"\d{4}-\d\d-\d\d([ T].*)?"
+DAY = pd.Timedelta(days=1)
+EPOCH = pd.Timestamp(0, tz="UTC")
+
+
+def read_times(people: People, column: str) -> tuple[np.ndarray, bool]:
+    """Numbers in the user's unit, or dates and durations in days; and whether they are dates."""
+    cells = people.table.cells[column]
+    if pd.api.types.is_timedelta64_dtype(cells):
+        people.require(cells.notna().to_numpy(), column)
+        return (cells / DAY).to_numpy(float), False
+    if not pd.api.types.is_datetime64_any_dtype(cells):
+        if pd.api.types.is_numeric_dtype(people.table.values(column)):
+            return people.numbers(column), False
+        cells = people.table.text(column)
+    people.require(cells.notna().to_numpy(), column)
+    if pd.api.types.is_string_dtype(cells):
+        dated = cells.str.fullmatch(ISO_DATE).to_numpy(bool)
+        dates = pd.to_datetime(cells.where(dated), format="ISO8601", utc=True, errors="coerce")
+        wrong = dates.isna() if dated.any() else ~cells.str.fullmatch(r"[+-]?[\d.,]+")
+        if wrong.any():
+            written = cells.iloc[wrong.argmax()]
+            raise people.fault(wrong.argmax(), f"{column} is {written!r}; write all times as numbers, or as 2024-01-31")
+        if not dated.any():
+            return people.numbers(column), False
+        cells = dates
+    return ((pd.to_datetime(cells, utc=True) - EPOCH) / DAY).to_numpy(float), True
+
+
+def planned_ends(
+    people: People, follow_up: float | str, entry: np.ndarray, stop: np.ndarray, event: np.ndarray
+) -> np.ndarray:
+    """On the table's clock. `follow_up` counts from each person's entry where only that reading fits the table."""
+    given = _given(people, follow_up)
+    slack = TOLERANCE * (stop - entry).max()
+    candidates = (given, entry + given)
+    readings = [ends for ends in candidates if (stop <= ends + slack).all()]
+    if not readings:  # `Visits` will name a row, and it should be one that breaks the reading that was meant
+        return min(candidates, key=lambda ends: np.count_nonzero(stop > ends + slack))
+    reached = [ends for ends in readings if (stop >= ends - slack).any()]
+    if not reached and event.sum() < people.ids.nunique():
+        raise InputError(
+            f"nobody is followed until the planned end, {follow_up}, so everyone without the event would count as "
+            f"lost. Is it in the unit of {people.roles['stop']}?"
+        )
+    ends = (reached or readings)[0]
+    if event.any() and (stop >= ends - slack)[event].all() and np.ptp((ends - entry)[event]) > slack:
+        raise InputError(
+            f"{follow_up} equals {people.roles['stop']} for everyone with the event, so it is the observed end of "
+            "follow-up. Give the planned one: when each person's follow-up would have ended without the event"
+        )
+    if ends is not given:
+        logger.info("The planned end of follow-up, %s, counts from each person's entry.", follow_up)
+    return ends
+
+
+def _given(people: People, follow_up: float | str) -> np.ndarray:
+    if isinstance(follow_up, str) and people.table.has(follow_up):
+        return read_times(people, people.table.find(follow_up))[0]
+    try:
+        (end,), _ = read_times(People(read_table(pd.DataFrame({"end": [follow_up]})), {}), "end")
+    except InputError:
+        columns = ", ".join(people.table.cells.columns)
+        raise InputError(
+            f"the follow-up {follow_up!r} is no number, date or column; the columns are {columns}"
+        ) from None
+    return np.full(len(people.table), end)
