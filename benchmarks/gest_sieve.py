@@ -82,6 +82,7 @@ def cost():
 
 
 if __name__ == "__main__":
+    pd.set_option("display.width", 120, "display.max_columns", None)
     with threadpool_limits(1):
         met = accuracy()
         nine_visits()

@@ -7,8 +7,6 @@ import numpy as np
 FIRST_PENALTY, PENALTIES, UNPENALISED = 10.0, (0.1, 1e4), 1e-6
 LONGEST_MOVE = 2.0
 MIN_STEPS, MAX_STEPS, SETTLED = 4, 50, 0.5
-STALE = 0.15
-"""The information matrix is most of the cost, and is kept until the variances have changed by this share."""
 
 Moments = Callable[[np.ndarray], tuple[np.ndarray, np.ndarray]]
 """From the linear predictor to each row's mean and variance."""
@@ -33,7 +31,7 @@ class Ridge:
         self._design, self._firsts = design, design.sizes.cumsum() - design.sizes
         self._coefficients = np.where(np.arange(len(design.terms)) < design.sizes[0], level, 0.0)
         self._penalties = np.append(UNPENALISED, np.full(len(design.sizes) - 1, FIRST_PENALTY))
-        self._steps, self._variance, self._information = 0, np.zeros(1), np.zeros(1)
+        self._steps = 0
         self.predictor = np.full(design.terms.shape[1], level)
 
     def fit(self, outcome: np.ndarray, moments: Moments) -> None:
@@ -46,9 +44,7 @@ class Ridge:
     def _step(self, residual: np.ndarray, variance: np.ndarray) -> float:
         """One Newton step and MacKay's update of the penalties. Returns the step's squared length in SEs."""
         design, penalty = self._design, self._penalties.repeat(self._design.sizes)
-        if np.abs(variance - self._variance).sum() > STALE * variance.sum():
-            self._variance, self._information = variance, design.information(variance)
-        inverse = np.linalg.inv(self._information + np.diag(penalty))
+        inverse = np.linalg.inv(design.information(variance) + np.diag(penalty))
         gradient = design.terms @ residual - penalty * self._coefficients
         step = inverse @ gradient
         move = step @ design.terms
