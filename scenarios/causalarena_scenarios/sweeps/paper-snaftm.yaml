@@ -10,4 +10,6 @@ estimators:
   - msm: {model: weibull}
   - ge-score: {cell: [rnn, lstm]}
   - ge-mimic: {cell: [rnn, lstm]}
+  - ge-basis: {cell: [rnn, lstm]}
+  - gest-sieve
 published: paper-snaftm.csv

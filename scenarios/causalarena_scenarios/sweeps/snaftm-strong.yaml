@@ -6,6 +6,8 @@ scenarios:
 estimators:
   - gest-1d
   - gest-2d: {modifier: L}
+  - gest-sieve
+  - ge-basis
   - msm: {model: [weibull, cox]}
   - weibull
   - weibull: {adjusted: false}
