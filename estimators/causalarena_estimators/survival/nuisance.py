@@ -35,7 +35,7 @@ def exposure_model(data: Visits, *, adjusted: bool = True) -> Logistic:
 
 def dropout_model(data: Visits, *, adjusted: bool = True) -> Logistic | None:
     """The probability of being lost at the end of each row that ends early and event-free; None if nobody is."""
-    at_risk = ~data.event if data.planned_end is None else ~data.event & (data.stop < data.planned_end)
+    at_risk = ~data.event & (data.stop < (data.stop.max() if data.planned_end is None else data.planned_end))
     if not (data.dropout & at_risk).any():
         return None
     return _fit(
