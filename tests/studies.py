@@ -3,7 +3,7 @@
 import numpy as np
 import pandas as pd
 
-from causalarena.results.external import read_external
+from causalarena.results.imported import read_fits
 
 Z = 1.959963984540054
 
@@ -20,7 +20,7 @@ def table_of(methods, truth=0.0):
 
 
 def analysis_of(methods, truth=0.0):
-    return read_external(table_of(methods, truth), group=["cell"])
+    return read_fits(table_of(methods, truth), group=["cell"])
 
 
 def board_of(methods, truth=0.0, **options):

@@ -1,4 +1,5 @@
 import math
+import shutil
 import socket
 
 import pytest
@@ -34,6 +35,7 @@ def test_mlflow_mirrors_the_leaderboard_and_never_duplicates(study, runs_at):
     for run, row in zip(runs, board.to_dict("records"), strict=True):
         assert (run.params["scenario.n"], run.params["estimator"]) == ("20", row["estimator"])
         assert (run.metrics["rmse"], run.metrics["replicates"]) == (row["rmse"], 40)
+        assert (run.metrics["rank"], run.metrics["overall_rank"]) == (row["rank"], row["rank"])
     assert len({run.tags["fingerprint"] for run in runs}) == 2
 
     study.sweep("[mean]", replicates=1)
@@ -43,6 +45,19 @@ def test_mlflow_mirrors_the_leaderboard_and_never_duplicates(study, runs_at):
     study.sweep("[mean, faulty]")
     study.run(out=out, tracking=True)
     assert len(runs_at(tracking.embedded_uri(out))) == 2
+
+
+def test_the_report_is_attached_once_and_a_copied_folder_keeps_to_itself(study):
+    study.sweep("[mean, resampled]")
+    for folder, replicates in ((study.out, 5), (study.folder / "copy", 6)):
+        results = study.run(out=folder, replicates=replicates)
+        results.refresh_report()
+        tracking.track(results)
+        if folder == study.out:
+            shutil.copytree(folder, study.folder / "copy")
+    for folder in (study.out, study.folder / "copy"):
+        (attached,) = folder.glob("mlflow/artifacts/*/artifacts/report.html")
+        assert attached.read_bytes() == (folder / "report.html").read_bytes()
 
 
 def test_a_team_server_gets_the_runs_and_keeps_those_of_other_folders(study, runs_at):

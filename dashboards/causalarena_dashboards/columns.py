@@ -46,7 +46,8 @@ def of_board(board: pd.DataFrame) -> list[Column]:
 def of_overall(overall: pd.DataFrame) -> list[Column]:
     rows = summary.records(overall)
     # Such an estimator is valid only in that nothing refutes it.
-    untested = (overall.intervals == 0) & (overall.groupby("estimand").intervals.transform("max") > 0)
+    untested = (overall.intervals == 0) & (overall.valid_share > 0)
+    untested &= overall.groupby("estimand").intervals.transform("max") > 0
     remarks = ["no intervals" if lacking else "" for lacking in untested]
     score = "gap" if overall.gap.notna().any() else "relative_score"
     return [

@@ -10,6 +10,7 @@ from causalarena_dashboards.columns import Column, cells, of_overall
 from causalarena_dashboards.summary import Row, printable
 
 HEADINGS = {"interval_score": "score"}
+NARROWEST_LABEL = 16
 MARKS = {"under-covers": "<", "over-covers": ">", "": " "}
 
 
@@ -33,14 +34,17 @@ def leaderboard(board: pd.DataFrame, overall: pd.DataFrame, name: str, level: fl
         rows = list(contest)
         lines += ["", *_wrap(heading, width), *_standings(rows, width)]
         if compared := [entry for row in rows for entry in _published(row, published)]:
-            lines += ["", *_align([["", "estimator", "measure", "ours", "published", "z", ""], *compared], {1, 2})]
+            lines += [
+                "",
+                *_align([["", "estimator", "measure", "ours", "published", "z", ""], *compared], {1, 2}, width),
+            ]
     if agreement := summary.agreement(board):
         lines += ["", *_wrap(f"{agreement} z is ours less theirs in those SEs, and * marks the rest.", width)]
     return "\n".join(lines + _across_cells(overall, width))
 
 
-def table(columns: list[Column]) -> str:
-    return "\n".join(_align(cells(columns), {i for i, column in enumerate(columns) if column.left}))
+def table(columns: list[Column], width: int | None = None) -> str:
+    return "\n".join(_align(cells(columns), {i for i, column in enumerate(columns) if column.left}, width))
 
 
 def _across_cells(overall: pd.DataFrame, width: int) -> list[str]:
@@ -50,7 +54,7 @@ def _across_cells(overall: pd.DataFrame, width: int) -> list[str]:
             lines += ["", *_wrap(f"{estimand} has no cell that all estimators have run; choose with --where.", width)]
         elif len(rows) > 1 and rows.cells.iat[0] > 1:
             shown = [column for column in of_overall(rows) if column.heading not in ("estimand", "cells")]
-            lines += ["", *_wrap(f"{estimand} across {rows.cells.iat[0]:,} cells", width), table(shown)]
+            lines += ["", *_wrap(f"{estimand} across {rows.cells.iat[0]:,} cells", width), table(shown, width)]
     return lines
 
 
@@ -64,7 +68,7 @@ def _standings(rows: list[Row], width: int) -> list[str]:
     spare = [name for name in ("width", "rmse", "gap") if name in columns and name != rows[0]["ranked_by"]]
     while True:
         grid = [[HEADINGS.get(name, name) for name in columns], *map(list, zip(*columns.values(), strict=True))]
-        header, *lines = _align(grid, {0, 1})
+        header, *lines = _align(grid, {0, 1}, None if spare else width)
         # The gap only repeats what ranks and scores say, so it gives way to a remark too.
         if not spare or len(header) + len("  under-covers") * (spare[-1] == "gap") <= width:
             return [header, *(part for pair in zip(lines, rows, strict=True) for part in _with_remarks(*pair, width))]
@@ -73,11 +77,12 @@ def _standings(rows: list[Row], width: int) -> list[str]:
 
 def _with_remarks(line: str, row: Row, width: int) -> list[str]:
     said = ", ".join(summary.remarks(row)) + (f": {row['note'][:300]}" if row["note"] else "")
+    line, *more = line.split("\n")
     if not row["replicates"]:
         line = line.rstrip(" -")
     if not said or len(line) + len(said) + 2 <= width:
-        return [f"{line}  {printable(said)}".rstrip()]
-    return [line] if said in MARKS else [line, *(" " * 7 + part for part in _wrap(said, width - 7))]
+        return [f"{line}  {printable(said)}".rstrip(), *more]
+    return [line, *more, *(" " * 7 + part for part in _wrap("" if said in MARKS else said, width - 7))]
 
 
 def _published(row: Row, measures: list[str]) -> list[list[str]]:
@@ -90,13 +95,21 @@ def _published(row: Row, measures: list[str]) -> list[list[str]]:
     return compared
 
 
-def _align(table: list[list[str]], left: set[int]) -> list[str]:
+def _align(table: list[list[str]], left: set[int], width: int | None = None) -> list[str]:
+    """Where rows would exceed `width`, the labels in their second column go on over more lines."""
     table = [[printable(cell) for cell in row] for row in table]
     widths = [max(1, *map(len, column)) for column in zip(*table, strict=True)]
-    return [
-        "  ".join(cell.ljust(widths[i]) if i in left else cell.rjust(widths[i]) for i, cell in enumerate(row)).rstrip()
-        for row in table
-    ]
+    excess = 0 if width is None else sum(widths) + 2 * len(widths) - 2 - width
+    if excess > 0:
+        widths[1] = min(widths[1], max(widths[1] - excess, NARROWEST_LABEL))
+    lines = []
+    for row in table:
+        more = []
+        if excess > 0:
+            row[1], *more = textwrap.wrap(row[1], widths[1]) or [""]
+        line = "  ".join(cell.ljust(widths[i]) if i in left else cell.rjust(widths[i]) for i, cell in enumerate(row))
+        lines.append("\n".join([line.rstrip(), *(" " * (widths[0] + 2) + part for part in more)]))
+    return lines
 
 
 def _wrap(text: str, width: int) -> list[str]:

@@ -9,6 +9,8 @@ from causalarena_dashboards.charts.parts import Chart
 from causalarena_dashboards.figure import Figure, Spec, values
 from causalarena_dashboards.findings import Findings
 
+AMONG = ["all", "valid"]
+
 
 def _measures(findings: Findings, *first: str) -> dict[str, list[str]]:
     offered = [measure for measure in (*findings.measures, "gap") if np.isfinite(findings.entries[measure]).any()]
@@ -84,13 +86,13 @@ CHARTS = {
         "Bars are 95% Monte Carlo intervals. The gap is the score less the best estimator's, paired by replicate.",
         within.forest,
         ("entries",),
-        lambda findings: {"measure": [within.SUMMARY, *_measures(findings)["measure"]]},
+        lambda findings: {"measure": [within.SUMMARY, *_measures(findings)["measure"]], "among": AMONG},
         scope="contest",
     ),
     "zip": Chart(
         "Zip plot",
         "Intervals are stacked by how nearly they miss, so a sound estimator's misses begin at the dashed line. "
-        "The band is the Monte Carlo interval of the coverage in brackets. "
+        "The band is the Monte Carlo interval of the coverage in the heading. "
         "Many intervals are thinned evenly, and unbounded or wild limits are cut short.",
         within.zip_,
         ("entries", "zips"),
@@ -104,6 +106,7 @@ CHARTS = {
         "Boxes span the quartiles of all fits, and whiskers the middle 95%.",
         within.box,
         ("entries", "boxes"),
+        lambda _: {"among": AMONG},
         scope="contest",
     ),
     "ridge": Chart(

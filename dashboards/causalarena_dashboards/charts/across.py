@@ -45,13 +45,13 @@ def time(findings: Findings, estimand: str) -> Spec:
     colour = category("valid", scale={"domain": kinds, "range": [BLUE, ORANGE]})
     shape = category("valid", scale={"domain": kinds, "range": ["circle", "triangle-down"]})
     left, top = {"expr": "datum.left"}, {"expr": "datum.top"}
-    leader = {"color": GREY, "strokeWidth": 0.6, "x2": {"expr": "datum.left - 2"}, "y2": top}
+    leader = {"x2": {"value": {"expr": "datum.left - 2"}}, "y2": {"value": top}}
     return {
         "data": {"values": values(points)},
         "width": WIDTH,
         "height": HEIGHT,
         "layer": [
-            layer("rule", leader, **where),
+            layer("rule", {"color": GREY, "strokeWidth": 0.6}, **where, **leader),
             layer("point", {"filled": True, "opacity": 1, "size": 90}, color=colour, shape=shape, **where),
             layer("text", {"align": "left", "x": left, "y": top, "limit": 280}, text=category("label")),
         ],

@@ -119,7 +119,7 @@ def matrix(rows: Spec, columns: Spec, share: str, colour: Spec, text: Spec, hint
         "encoding": {"y": rows | {"axis": {"ticks": False, "domain": False}}, "x": columns | {"axis": across}},
         "layer": [
             layer("rect", {"stroke": "white"}, color=colour, tooltip=hints),
-            layer("text", text=text, color=readable_on(share)),
+            layer("text", text=text, color=readable_on(share), tooltip=hints),
         ],
     }
 

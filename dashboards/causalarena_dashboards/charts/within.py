@@ -6,13 +6,13 @@ from causalarena_dashboards.figure import BLUE, GREY, INK, ORANGE, SKY, VERMILIO
 from causalarena_dashboards.findings import Findings
 
 BY_PLACE = {"field": "place", "op": "min"}
-RANKED = calculated(ranked="datum.rank + '  ' + datum.label")
+RANKED = calculated(ranked="datum.rank + '\N{EN SPACE}' + datum.label")
 ROWS = category("ranked", sort=BY_PLACE, axis={"ticks": False, "domain": False, "grid": True, "labelPadding": 8})
 POINT = {"filled": True, "opacity": 1, "size": 70}
 SUMMARY = "summary"
 
 
-def forest(findings: Findings, measure: str) -> Spec:
+def forest(findings: Findings, measure: str, among: str) -> Spec:
     measures = [m for m in ("bias", "coverage", "gap") if m in (*findings.measures, "gap")]
     panels = []
     for i, shown in enumerate(measures if measure == SUMMARY else [measure]):
@@ -26,7 +26,7 @@ def forest(findings: Findings, measure: str) -> Spec:
             layer("point", {"opacity": 0, "x": 0}, y=rows),  # keeps a row for an estimator without this measure
         ]
         panels.append({"width": 240 if measure == SUMMARY else 600, "height": {"step": 24}, "layer": layers})
-    return {"data": {"name": "entries"}, "transform": RANKED, "hconcat": panels}
+    return {"data": {"name": "entries"}, "transform": _among(among) + RANKED, "hconcat": panels}
 
 
 def zip_(findings: Findings, zoom: str, scales: str) -> Spec:
@@ -41,7 +41,7 @@ def zip_(findings: Findings, zoom: str, scales: str) -> Spec:
     ]
     intervals += calculated(kind=f"{kinds}[datum.low <= 0 && datum.high >= 0 ? 0 : 1]")
     named = _with_entry("label", "rank", "place", "coverage", "coverage_mcse", "intervals") + RANKED
-    named += calculated(ranked="datum.ranked + '  (' + format(datum.coverage, '.1%') + ')'")
+    named += calculated(ranked="datum.ranked + ': ' + format(datum.coverage, '.1%')")
     once: list[Spec] = [
         {"window": [{"op": "row_number", "as": "row"}], "groupby": ["entry"]},
         {"filter": "datum.row == 1"},
@@ -72,7 +72,7 @@ def zip_(findings: Findings, zoom: str, scales: str) -> Spec:
     }
 
 
-def box(findings: Findings) -> Spec:
+def box(findings: Findings, among: str) -> Spec:
     def span(kind: str, style: Spec, start: str, end: str) -> Spec:
         x = number(f"error_{start}", "estimate less the truth", scale={"zero": False})
         return layer(kind, style, y=ROWS, x=x, x2={"field": f"error_{end}"}, color=parts.standing_colour())
@@ -80,7 +80,7 @@ def box(findings: Findings) -> Spec:
     median = {"field": "error_median", "type": "quantitative"}
     return {
         "data": {"name": "boxes"},
-        "transform": _with_entry("label", "rank", "place", "standing") + RANKED,
+        "transform": _with_entry("label", "rank", "place", "standing") + _among(among) + RANKED,
         "width": 640,
         "height": {"step": 26},
         "layer": [
@@ -129,6 +129,7 @@ def wins(findings: Findings) -> Spec:
     hints += [number("gap", "paired gap", format=".3~g"), number("gap_mcse", "MC SE", format=".2~g")]
     rival = {"data": {"name": "entries"}, "key": "label", "fields": ["place"]}
     transform = [
+        {"filter": "isValid(datum.win_share)"},
         *_with_entry("label", "place"),
         {"lookup": "rival", "from": rival, "as": ["rival_place"]},
         *calculated(text="format(datum.win_share, '.0%') + (datum.outcome == 'wins' ? '*' : '')"),
@@ -169,6 +170,11 @@ def scatter(findings: Findings, of: str, view: str) -> Spec:
         lines = [*parts.guide("y", 0), limits]
     points = layer("point", dots, tooltip=[number("replicate", "replicate")], **where)
     return {"data": {"name": "sample"}, "transform": transform, "width": 420, "height": 420, "layer": [points, *lines]}
+
+
+def _among(estimators: str) -> list[Spec]:
+    """An invalid estimator can stretch an axis until the others look alike."""
+    return [] if estimators == "all" else [{"filter": {"field": "standing", "oneOf": ["first", "valid"]}}]
 
 
 def _with_entry(*columns: str) -> list[Spec]:

@@ -1,7 +1,7 @@
 // Draws each chart from its specification, with the rows of the chosen estimand or contest.
 const payload = JSON.parse(document.getElementById("payload").textContent);
 const ARRAYS = { int8: Int8Array, int16: Int16Array, int32: Int32Array, float32: Float32Array, float64: Float64Array };
-const unpacked = {}, views = new Map();
+const ERRORS_ONLY = 1, unpacked = {}, views = new Map();
 
 async function reader([name, { type, bytes, texts }]) {
   const numbers = new ARRAYS[type](await inflated(bytes).arrayBuffer());
@@ -31,12 +31,12 @@ async function draw(figure) {
   const chart = payload.charts[figure.dataset.chart], menu = document.getElementById(chart.scope);
   const chosen = chart.scope === "contest" ? Number(menu.value) : menu?.value;
   const specs = chart.specs[chart.scope === "estimand" ? chart.estimands.indexOf(chosen) : 0];
-  const measures = figure.querySelector("[name=measure]");
-  if (measures) {  // an estimand may lack some
-    for (const option of measures.options) option.disabled = !(option.value in specs);
-    if (!(measures.value in specs)) measures.value = Object.keys(specs)[0];
+  const menus = [...figure.querySelectorAll("select.option")];
+  if (chart.scope === "estimand" && menus.length) {  // an estimand may lack some measures
+    for (const option of menus[0].options) option.disabled = !(option.value in specs);
+    if (!(menus[0].value in specs)) menus[0].value = Object.keys(specs)[0];
   }
-  const spec = specs[[...figure.querySelectorAll("select.option")].map(option => option.value).join(" ")];
+  const spec = specs[menus.map(option => option.value).join(" ")];
   const datasets = {};
   for (const table of chart.tables) datasets[table] = await rowsOf(table, chart.scope, chosen);
   const params = [{ name: "subject", value: menu?.selectedOptions[0].text ?? payload.study }];
@@ -49,8 +49,9 @@ async function draw(figure) {
     canvas.replaceChildren(Object.assign(document.createElement("p"), { textContent: `${figure.ariaLabel}: none here.` }));
     return;
   }
-  const drawn = document.createElement("div"), options = { config: payload.theme, renderer: "svg", actions: false };
-  views.set(figure, await vegaEmbed(drawn, { ...structuredClone(spec), params, datasets }, { ...options, mode: "vega-lite" }));
+  const drawn = document.createElement("div");
+  const options = { config: payload.theme, mode: "vega-lite", renderer: "svg", actions: false, logLevel: ERRORS_ONLY };
+  views.set(figure, await vegaEmbed(drawn, { ...structuredClone(spec), params, datasets }, options));
   canvas.replaceChildren(drawn);
 }
 

@@ -10,11 +10,11 @@ import pandas as pd
 
 from causalarena.delimited import Source
 from causalarena.errors import InputError
-from causalarena.results.analysis import Analysis
-from causalarena.results.external import Columns, read_external
+from causalarena.results.analysis import REPORT, Analysis
+from causalarena.results.imported import Columns, read_fits
 from causalarena.results.server import Server, free_port
 from causalarena.results.store import Store
-from causalarena.results.tables import REPORT, Results
+from causalarena.results.tables import Results
 from causalarena.results.tracking import track
 
 logger = logging.getLogger(__name__)
@@ -52,7 +52,7 @@ def load(
             return with_caveats(Results(os.fspath(source)))
         if not given and (path.is_dir() or not path.exists()) and path.suffix.lower() not in (".csv", ".parquet"):
             raise InputError(f"{path} is not a results folder: it has no causalarena.json")
-    return with_caveats(read_external(source, truth, columns, group, 0.95 if level is None else level, df))
+    return with_caveats(read_fits(source, truth, columns, group, 0.95 if level is None else level, df))
 
 
 def leaderboard(
@@ -82,11 +82,7 @@ def report(
 ) -> Path:
     """Write the report, and return its path. By default that is report.html in the folder, or beside the table."""
     results = load(source, **table)
-    if out is None and isinstance(results, Results):
-        out = results.folder / REPORT
-    elif out is None:
-        if isinstance(source, pd.DataFrame):
-            raise InputError("say where the report of a DataFrame should go, as in out='report.html'")
+    if out is None and not isinstance(results, Results) and not isinstance(source, pd.DataFrame):
         out = Path(source).with_name(f"{Path(source).stem}-{REPORT}")
     return results.where(where).report(out, by=by, reference=reference)
 

@@ -14,6 +14,7 @@ from pydantic_core import to_json
 from causalarena.design import Design
 from causalarena.errors import InputError
 from causalarena.measure_names import DIAGNOSTIC
+from causalarena.results.store import Store
 from causalarena.results.variants import chosen, described
 from causalarena.rows import FAILED
 from causalarena.scoring.board import measured
@@ -25,6 +26,7 @@ from causalarena.sweep.identity import hash_of
 if TYPE_CHECKING:
     from causalarena_dashboards.figure import Figure
 
+REPORT = "report.html"
 EXPORTED = (
     *("estimand", "replicate", "status", "estimate", "se", "lower", "upper", "truth"),
     *("seconds", "message", "mae", "mse", "device", "data_hash"),
@@ -32,9 +34,11 @@ EXPORTED = (
 
 
 class Analysis:
-    def __init__(self, design: Design, rows: pd.DataFrame, notes: Sequence[str] = ()) -> None:
+    def __init__(
+        self, design: Design, rows: pd.DataFrame, notes: Sequence[str] = (), home: Store | None = None
+    ) -> None:
         """`rows` has the store's columns, with `cell` and `method` as positions in the design."""
-        self.design, self._rows, self._notes = design, rows, list(notes)
+        self.design, self._rows, self._notes, self._home = design, rows, list(notes), home
         self._standings: dict[tuple[str | None, str | None], Standings] = {}
 
     def __repr__(self) -> str:
@@ -67,7 +71,7 @@ class Analysis:
         rows = rows[cells[rows.cell] & methods[rows.method] & rows.estimand.isin(estimands.estimand[scored])]
         if rows.empty:
             raise InputError(f"no fit has the chosen {' and '.join(wanted)} together")
-        return Analysis(self.design, rows, self._notes)
+        return Analysis(self.design, rows, self._notes, self._home)
 
     def export(self) -> pd.DataFrame:
         """One row per fit and estimand, in an order that depends on nothing but the sweep."""
@@ -93,11 +97,17 @@ class Analysis:
 
         return figure(self, chart, by, choices)
 
-    def report(self, file: str | Path, *, by: str | None = None, reference: str | None = None) -> Path:
-        """Write the report: one HTML file that needs nothing else."""
-        from causalarena.results.reporting import write_report
+    def report(self, file: str | Path | None = None, *, by: str | None = None, reference: str | None = None) -> Path:
+        """Write the report, one HTML file that needs nothing else. By default it goes in the results folder."""
+        from causalarena.results.reporting import page
 
-        return write_report(self, Path(file), by, reference)
+        home, name = self._home, REPORT
+        if file is not None:
+            home, name = Store(Path(file).parent), Path(file).name
+        if home is None or not name.lower().endswith((".html", ".htm")):
+            raise InputError("the report needs a file whose name ends in .html")
+        home.write(name, page(self, by, reference).encode(errors="replace"))
+        return home.folder / name
 
     def state(self, by: str | None = None, reference: str | None = None) -> str:
         """Changes whenever the report would."""

@@ -1,7 +1,6 @@
 """From an analysis to its report and its figures."""
 
 import json
-import os
 from collections.abc import Mapping
 from importlib.metadata import version
 from pathlib import Path
@@ -20,10 +19,7 @@ from causalarena_dashboards.report import report
 CHARTED = ("replicate", "status", "estimate", "se", "lower", "upper", "truth", "message")
 
 
-def write_report(analysis: Analysis, file: Path, by: str | None, reference: str | None) -> Path:
-    file = Path(os.path.expanduser(file))
-    if file.suffix.lower() not in (".html", ".htm") or not file.parent.is_dir():
-        raise InputError(f"the report needs a name that ends in .html, in a folder that exists, not {file}")
+def page(analysis: Analysis, by: str | None, reference: str | None) -> str:
     findings, design = _findings(analysis, by, reference), analysis.design
     about = {"fits": f"{analysis.fits:,}, of which {analysis.failed:,} failed", "level": str(design.level)}
     if simulated_here := bool(analysis.versions):
@@ -36,10 +32,7 @@ def write_report(analysis: Analysis, file: Path, by: str | None, reference: str 
         }
     about["report made with"] = f"causalarena {version('causalarena')}"
     sweep = _sweep_file(design) if simulated_here else ""
-    page = report(findings, analysis.caveats(), about, sweep, analysis.state(by, reference))
-    unfinished = file.with_name(f".{file.name}.{os.getpid()}")
-    unfinished.write_bytes(page.encode(errors="replace"))
-    return unfinished.replace(file)
+    return report(findings, analysis.caveats(), about, sweep, analysis.state(by, reference))
 
 
 def figure(analysis: Analysis, name: str, by: str | None, choices: Mapping[str, Any]) -> Figure:
@@ -96,5 +89,9 @@ def _sweep_file(design: Design) -> str:
 
     settings = {"name": design.name, "seed": design.seed, "replicates": design.replicates, "level": design.level}
     lines = [f"{key}: {json.dumps(value)}" for key, value in settings.items()]
+    if design.stops:
+        lines[2] += f"  # the most; a precision target stopped the cells below at {', '.join(map(str, design.stops))}"
+    if design.plugins:  # without their folders, since the report is for mailing
+        lines.append(f"plugins: {json.dumps([Path(file).name for file in design.plugins])}")
     lines += ["estimators:", *(entry(method, label=method.label) for method in design.methods)]
     return "\n".join([*lines, "scenarios:", *map(entry, design.cells)])

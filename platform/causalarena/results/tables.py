@@ -4,12 +4,10 @@ import logging
 from pathlib import Path
 
 from causalarena.errors import describe
-from causalarena.results.analysis import Analysis
+from causalarena.results.analysis import REPORT, Analysis
 from causalarena.results.store import Store
 
 logger = logging.getLogger(__name__)
-
-REPORT = "report.html"
 
 
 class Results(Analysis):
@@ -18,7 +16,7 @@ class Results(Analysis):
     def __init__(self, folder: str | Path, fits_run: int = 0) -> None:
         store = Store(folder)
         design = store.design()
-        super().__init__(design, store.fits(design))
+        super().__init__(design, store.fits(design), home=store)
         self.folder = store.folder
         self.fits_run = fits_run
         """How many of the fits the call that returned this had to run."""
@@ -28,10 +26,6 @@ class Results(Analysis):
 
     def __repr__(self) -> str:
         return f"<Results of {self.design.name!r} in {self.folder}: {self.fits:,} fits, {self.failed:,} failed>"
-
-    def report(self, file: str | Path | None = None, *, by: str | None = None, reference: str | None = None) -> Path:
-        """Write the report, by default into the folder."""
-        return super().report(self.folder / REPORT if file is None else file, by=by, reference=reference)
 
     def current_report(self) -> Path | None:
         """The folder's report, if it shows these results."""

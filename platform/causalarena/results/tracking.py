@@ -16,7 +16,7 @@ from urllib.parse import quote, urlsplit
 from causalarena.design import Design, Variant
 from causalarena.environment import environment
 from causalarena.errors import InfrastructureError, InputError, describe
-from causalarena.results.attachment import attach_report, relocate_artifacts
+from causalarena.results.attachment import attach_report
 from causalarena.results.tables import Results
 from causalarena.sweep.identity import hash_of
 
@@ -65,9 +65,7 @@ def track(results: Results, uri: str | None = None) -> str:
             experiment = _experiment(client, results.design.name, artifacts)
             client.set_experiment_tag(experiment, f"mlflow.sharedViewState.{VIEW}", _view_state(results.design))
             runs = _update_runs(client, experiment, results, embedded=artifacts is not None)
-            if artifacts:
-                relocate_artifacts(results.folder / "mlflow" / "mlflow.db", artifacts)
-            attach_report(client, experiment, runs, results)
+            attach_report(client, experiment, runs, results, embedded=artifacts is not None)
             return experiment
     except Exception as error:
         cause = _public(describe(error)).splitlines()[0][:300]

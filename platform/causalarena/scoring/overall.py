@@ -32,14 +32,17 @@ def _standings(board: pd.DataFrame, contests: list[Contest]) -> pd.DataFrame:
         return table
     entries = np.array([contest.entries for contest in shared])
     verdicts = board.verdict.to_numpy()[entries]
-    gated = np.array([contest.gated for contest in shared])
+    gated, ranks = np.array([c.gated for c in shared]), np.array([c.ranks for c in shared])
     # Among many cells a sound estimator is now and then called invalid. That costs its lead, but not a tie.
     firm = (verdicts == "fails") | (board.coverage_p.to_numpy()[entries] * len(shared) < validity.SIGNIFICANCE)
     invalid, surely_invalid = gated.sum(axis=0), (gated & firm).sum(axis=0)
 
     score, pseudo_values = _mean_score(shared)
     pairs = adjusted(compare(pseudo_values, np.zeros(pseudo_values.shape, dtype=bool)), surely_invalid)
-    beats = (invalid[:, None] <= invalid) & (pairs.gap < 0) & (pairs.p < SIGNIFICANCE)
+    better = (pairs.gap < 0) & (pairs.p < SIGNIFICANCE)
+    # Infinite and wild means defeat that test, so beating a rival in most cells counts too.
+    better |= (score[:, None] <= score) & (np.mean([c.beats for c in shared], axis=0) > 0.5)
+    beats = (invalid[:, None] <= invalid) & better
     beats |= (invalid[:, None] < invalid) & (surely_invalid[:, None] < surely_invalid)
 
     name = "relative_score" if shared[0].measure in SIZES else "gap"
@@ -47,11 +50,11 @@ def _standings(board: pd.DataFrame, contests: list[Contest]) -> pd.DataFrame:
         rank=shared_ranks(beats, invalid),
         valid_share=(verdicts == "valid").mean(axis=0),
         intervals=board.intervals.to_numpy()[entries].sum(axis=0),
-        first_share=np.mean([contest.ranks == 1 for contest in shared], axis=0),
+        first_share=((ranks == 1) & ~gated).mean(axis=0),
         ranked_by=" or ".join(sorted({contest.measure for contest in shared})),
     )
     table[name], table[f"{name}_mcse"] = score, pd.DataFrame(pseudo_values).sem(axis=1)
-    return table.take(np.lexsort((score, invalid, table["rank"])))
+    return table.take(np.lexsort((ranks.mean(axis=0), score, invalid, table["rank"])))
 
 
 def _mean_score(contests: list[Contest]) -> tuple[np.ndarray, np.ndarray]:

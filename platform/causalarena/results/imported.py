@@ -16,7 +16,7 @@ OPTIONAL = ("replicate", "estimator", "se", "lower", "upper", "truth", "estimand
 Columns = Mapping[str, str] | Iterable[str]
 
 
-def read_external(
+def read_fits(
     source: Source,
     truth: float | None = None,
     columns: Columns | None = None,
@@ -147,7 +147,8 @@ def _replicates(
         differing = twins.columns[twins.nunique(dropna=False) > 1].difference([*roles.values(), *groups])
         fix = f"; they differ in {', '.join(differing)}" if len(differing) else ""
         how = "--group NAME" + ("" if "estimator" in roles else " or --column estimator=NAME")
-        problem = f"this estimator and replicate are also at {twins.index[0]}{fix}. Tell them apart with {how}"
+        unit = "line" if table.separator else "row"
+        problem = f"this estimator and replicate are also at {unit} {twins.index[0]}{fix}. Tell them apart with {how}"
         raise table.fault(twins.index[1], problem)
 
     met = np.bincount(pd.unique(contest * len(names) + replicate) // len(names))
@@ -156,8 +157,8 @@ def _replicates(
         raise InputError(f"{table.source}: no two estimators share a value of {roles['replicate']}, the replicate")
     if absent := int(met @ entrants) - len(rows):
         return replicate, [
-            f"{absent:,} rows are absent where another estimator has one. Estimators are compared on the replicates "
-            "that both have. If those fits failed, add their rows with an empty estimate."
+            f"Rows absent where another estimator has one: {absent:,}. Estimators are compared on the "
+            "replicates that both have. If those fits failed, add their rows with an empty estimate."
         ]
     return replicate, []
 
