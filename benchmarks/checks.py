@@ -1,4 +1,4 @@
-"""Every built-in through `check` at its default parameters, and how often `check` errs on toy plugins.
+"""Every built-in through `check` as a user would run it, and how often `check` errs on toy plugins.
 
 python benchmarks/checks.py built-ins [NAME...]
 python benchmarks/checks.py errors [SEEDS]

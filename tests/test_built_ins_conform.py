@@ -1,4 +1,4 @@
-"""Every built-in passes every check. benchmarks/checks.py adds the networks' calibration, and all default sizes."""
+"""Every built-in passes every check. benchmarks/checks.py adds the networks at full size, with their calibration."""
 
 import pytest
 

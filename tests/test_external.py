@@ -16,8 +16,10 @@ from hypothesis import strategies as st
 from numpy.testing import assert_allclose, assert_array_equal
 
 import causalarena
-from causalarena import Context, InputError
+from causalarena import Context, Estimate, InputError
+from causalarena.plugin.exchange import read_estimates
 from causalarena.plugin.files import import_file, importing_from
+from causalarena.plugin.program import ProgramError
 from causalarena.plugin.tabular import tables_of
 
 EXAMPLE = Path(__file__).parents[1] / "examples" / "r_cox"
@@ -93,7 +95,7 @@ def test_r_gets_exact_values_and_a_seed_and_its_errors_leave_it_running(study):
     for module in built(study):
         data = {"y": np.array([1 / 3, -1e-300, 2e17]), "word": ["007", "NA", 'x,"y"'], "gap": [np.nan, np.inf, 0]}
         (first,) = module.Outside(how='a "b", NA').estimate(data, Context(seed=1))
-        with pytest.raises(Exception, match="no luck") as raised:
+        with pytest.raises(ProgramError, match="no luck") as raised:
             module.Outside(how="refuse").estimate(data, Context())
         with pytest.raises(causalarena.NotApplicable, match="too high"):
             module.Outside(how="skip").estimate(data, Context())
@@ -164,6 +166,21 @@ def test_a_timeout_leaves_no_process_and_no_folder(outside):
     while alive() and time.monotonic() < deadline:
         time.sleep(0.05)
     assert (len(pids), alive(), os.path.lexists(folder)) == (2, [], False)
+
+
+def test_estimates_are_read_as_meant_or_refused(study):
+    text = '\ufeff"",Estimand, VALUE ,SE,Steps\r\n\r\nfirst,att, 1.5 ,0.5,3\r\n,,,,\r\n2,each,1,NA,\n3,each,2,,\n'
+    att, each = read_estimates(study.write("estimates.csv", text))
+    assert att == Estimate("att", 1.5, se=0.5, diagnostics={"Steps": 3})
+    assert (list(each.value), each.se) == ([1, 2], None)
+    for text, cause in (
+        ("estimand;value\natt;1,5", "comma-separated"),
+        ("estimand,value\natt,1,5", "this row has 3"),
+        ("estimand,value\natt,high", "holds 'high'"),
+        ("estimand,value,se\natt,1,0.1\natt,2,0.3", "2 rows with different SEs"),
+    ):
+        with pytest.raises(ProgramError, match=cause):
+            read_estimates(study.write("estimates.csv", text))
 
 
 @given(st.integers(1, 4), st.integers(1, 4), st.integers(1, 3))

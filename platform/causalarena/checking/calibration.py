@@ -81,7 +81,7 @@ def _measures(trial: Trial, estimand: str, scores: list[Scores]) -> Iterator[Fin
     spread = max(errors.std(ddof=1), rounding * 10)
     excuse = f'If that is by design, declare biased_on = {{"{trial.simulation.scenario.name}": "the reason"}}'
     yield Finding(
-        f"{estimand} has bias {errors.mean():.2g} (SD {spread:.2g})",
+        f"{estimand} has bias {errors.mean():.2g} (SD {errors.std(ddof=1):.2g})",
         (abs(errors.mean()) / spread - MOST_BIAS) * n**0.5,
         f"See that it estimates {estimand}, with the right sign and scale. {excuse}",
     )

@@ -1,7 +1,9 @@
 """The checks of an estimator."""
 
 from collections.abc import Iterator
+from contextlib import suppress
 from dataclasses import dataclass, field
+from itertools import product
 from typing import Any
 
 from causalarena.checking.calibration import calibration
@@ -15,7 +17,8 @@ from causalarena.execution.copying import own_copy
 from causalarena.plugin import Estimator, NotApplicable
 from causalarena.plugin.declarations import problem_type
 from causalarena.plugin.digest import Digest
-from causalarena.sweep.blocks import is_batched
+from causalarena.rows import Scores
+from causalarena.sweep.blocks import STACK, is_batched
 
 ROUNDING = 1e-9
 """Threads may add in another order."""
@@ -53,10 +56,11 @@ class EstimatorChecks:
             )
         if strangers := [name for name in reported if name not in self.estimator.estimands]:
             raise Failed(f"reports() gives {strangers[0]!r}, which is not among its estimands")
-        unscored = "; ".join(unknown("estimand", name, self.known) for name in reported if name not in self.known)
-        if self.known.isdisjoint(reported):
-            raise Failed(f"no scenario of {problem} would score it: {unscored or 'reports() is empty'}")
-        return unscored
+        unscored = [name for name in reported if name not in self.known]
+        if len(unscored) == len(reported):
+            causes = "; ".join(unknown("estimand", name, self.known) for name in unscored) or "reports() is empty"
+            raise Failed(f"no scenario of {problem} would score it: {causes}")
+        return f"but no scenario has {' or '.join(unscored)}" if unscored else ""
 
     def returns_estimates(self) -> str:
         reasons = []
@@ -124,9 +128,10 @@ class EstimatorChecks:
         waiting = {e for _, _, fit in self._first_fits() for e in fit if fit[e].scores.lower is not None}
         if not waiting:
             raise Skipped("it gives no interval")
-        for trial, replicate, wide in self._first_fits():
-            narrow = trial.fit(replicate, level=0.8)
-            waiting -= {e for e in wide if _is_narrower(narrow[e].scores, wide[e].scores)}
+        for replicate, trial in product(range(STACK), self.trials):
+            with suppress(NotApplicable):
+                wide, narrow = trial.first_fits.get(replicate) or trial.fit(replicate), trial.fit(replicate, level=0.8)
+                waiting -= {e for e in wide if _is_narrower(narrow[e].scores, wide[e].scores)}
             if not waiting:
                 return
         raise Failed(
@@ -161,9 +166,9 @@ class EstimatorChecks:
         return "; ".join(measured + excused)
 
 
-def _is_narrower(one: Any, other: Any) -> bool:
+def _is_narrower(one: Scores, other: Scores) -> bool:
     """Limits are compared one by one, as either may be infinite."""
-    if one.lower is None or other.lower is None:
+    if one.lower is None or one.upper is None or other.lower is None or other.upper is None:
         return False
     gains = [a - b for a, b in ((one.lower, other.lower), (other.upper, one.upper)) if a != b]
     return sum(gains) > 0
