@@ -91,6 +91,8 @@ def test_the_schema_accepts_every_shipped_sweep(validator):
         ({"scenarios": [{"normal": {"n": [5, 6], "sd": 2}}, {"normal": None}]}, True),
         ({"estimators": [{"mean": {"label": "M", "cpus": 0.5}}, {"resampled": {"tags": [["a"], []]}}]}, True),
         ({"timeout": 3, "level": 0.8, "name": "x"}, True),
+        ({"replicates": {"min": 5, "max": 9, "mcse": {"coverage": 0.01}}}, True),
+        ({"replicates": {"max": 9, "mcse": {"coverge": 0.01}}}, False),
         ({"replicate": 3}, False),
         ({"replicates": 0}, False),
         ({"level": 95}, False),

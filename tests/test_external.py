@@ -1,10 +1,10 @@
 import os
 import pickle
+import select
 import shutil
 import signal
 import subprocess
 import sys
-import time
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -43,7 +43,7 @@ SHELL = """
             *skip*) echo "causalarena: not_applicable too high"; continue ;;
             *die*) echo "out of cheese" >&2; exit 3 ;;
             *mute*) echo "causalarena: ok"; continue ;;
-            *hang*) sleep 600 & echo "$$ $! $PWD" >&2; wait ;;
+            *hang*) exec 9>"$WITNESS"; sleep 600 & pwd >&9; wait ;;
         esac
         echo estimand,value,pid,seed,level > estimates.csv
         echo "mean,$(sed -n 2p tables/data.csv),$$,$seed,$level" >> estimates.csv
@@ -150,22 +150,20 @@ def test_a_timeout_leaves_no_process_and_no_folder(outside):
         from outside import Outside
 
         Outside().estimate([1.0], Context())
-        with watching(Path("marks/mark"), 0.5) as watch:
+        with watching(Path("marks/mark"), 1) as watch:
             watch.start(0, (0, 0), 0, fits=1)
             Outside(how="hang").estimate([1.0], Context())
     """
-    done = subprocess.run([sys.executable, outside.write("worker.py", worker)], cwd=outside.folder, capture_output=True)
-    assert done.returncode == -signal.SIGALRM
-    *pids, folder = done.stderr.decode().split()
-
-    def alive():
-        states = subprocess.run(["ps", "-o", "stat=", "-p", ",".join(pids)], capture_output=True, text=True).stdout
-        return [state for state in states.split() if not state.startswith("Z")]
-
-    deadline = time.monotonic() + 10
-    while alive() and time.monotonic() < deadline:
-        time.sleep(0.05)
-    assert (len(pids), alive(), os.path.lexists(folder)) == (2, [], False)
+    # The program and its child hold this pipe open for as long as either lives.
+    os.mkfifo(witness := outside.folder / "witness")
+    with os.fdopen(os.open(witness, os.O_RDONLY | os.O_NONBLOCK), "rb", buffering=0) as pipe:
+        command = [sys.executable, outside.write("worker.py", worker)]
+        variables = os.environ | {"WITNESS": str(witness)}
+        assert subprocess.run(command, cwd=outside.folder, env=variables).returncode == -signal.SIGALRM
+        folder = Path(pipe.read(1000).decode().strip())
+        select.select([pipe], [], [], 10)
+        assert pipe.read(1) == b""
+    assert (folder.name.startswith("causalarena-program-"), folder.exists()) == (True, False)
 
 
 def test_estimates_are_read_as_meant_or_refused(study):

@@ -51,7 +51,7 @@ def list_(
 
 
 def new(
-    kind: Annotated[Scaffold, Argument(metavar="estimator|scenario|package")],
+    kind: Annotated[Scaffold, Argument(metavar="KIND", help="What to write.")],
     name: Annotated[str, Argument(metavar="NAME", help="What sweeps will call it, such as my-method.")],
     problem: Annotated[str, Option(metavar="before-after|visits", help="The kind of data.")] = "before-after",
     out: Annotated[Path, Option(metavar="DIR", help="Where to write.", show_default=False)] = Path(),
@@ -126,12 +126,13 @@ def check(
 ) -> None:
     """Test plugins, and say how to mend what is wrong."""
     from causalarena.api.authoring import check_results
+    from causalarena.estimation.choosing import read_settings
     from causalarena_dashboards.plugins import check_lines
 
     statuses = set()
 
     def results() -> Iterator[Any]:
-        for result in check_results(targets, plugins or (), _settings(settings or []), seed, skip or ()):
+        for result in check_results(targets, plugins or (), read_settings(settings or ()), seed, skip or ()):
             statuses.add(result.status)
             yield result
 
@@ -140,22 +141,6 @@ def check(
         for line in check_lines(results(), width):
             print(line, file=data, flush=True)
     raise typer.Exit(1 if "failed" in statuses else 0)
-
-
-def _settings(pairs: list[str]) -> dict[str, Any]:
-    from ruamel.yaml import YAML
-    from ruamel.yaml.error import YAMLError
-
-    settings = {}
-    for pair in pairs:
-        key, equals, value = pair.partition("=")
-        if not equals:
-            raise InputError(f"--set takes KEY=VALUE, not {pair!r}")
-        try:
-            settings[key.strip()] = YAML(typ="safe", pure=True).load(value)
-        except YAMLError:
-            raise InputError(f"--set {key}: {value!r} is not a value as a sweep file would write it") from None
-    return settings
 
 
 COMMANDS = {"list": list_, "new": new, "check": check, "replay": replay, "schema": schema}
