@@ -46,6 +46,7 @@ results = causalarena.run(
     estimators=[{TrimmedMean: {"trim": [0.0, 0.2]}}],
     replicates=1000,
     tracking=False,
+    report=False,
 )
 print(f"{results.fits_run} fits ran, and {results.failed} failed")
 print(results.leaderboard()[["scenario.df", "label", "rank", "rmse", "coverage"]])

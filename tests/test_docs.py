@@ -28,10 +28,12 @@ def test_sweep_files(study, page, rows):
     assert (len(results.leaderboard()), results.failed) == (rows, 0)
 
 
-def test_the_script_with_its_own_plugins(study):
-    script = blocks("plugins.md", "python")[1].replace("replicates=1000", "replicates=5, workers=0, tracking=False")
-    done = subprocess.run([sys.executable, "-c", script], cwd=study.folder, capture_output=True, text=True, check=True)
-    assert len(done.stdout.splitlines()) == 3
+def test_the_script_with_its_own_plugins(study, monkeypatch):
+    monkeypatch.chdir(study.folder)
+    quick = "replicates=5, workers=0, tracking=False, report=False"
+    script = study.write("script.py", blocks("plugins.md", "python")[1].replace("replicates=1000", quick))
+    results = runpy.run_path(script, run_name="__main__")["results"]
+    assert (results.fits, results.failed) == (10, 0)
 
 
 def test_the_notebook_runs_on_ray_and_is_reused(study):
@@ -50,7 +52,9 @@ def test_the_tutorial(study, monkeypatch, capfd):
     statuses, printed = [], ""
 
     def command(line):
-        quick = ["--replicates", "2", "--workers", "0", "--no-tracking"] * line.startswith("causalarena run")
+        quick = ["--replicates", "2", "--workers", "0", "--no-tracking", "--no-report"] * line.startswith(
+            "causalarena run"
+        )
         statuses.append(app(shlex.split(line)[1:] + quick, standalone_mode=False) or 0)
         return " ".join(capfd.readouterr().out.split())
 
@@ -72,7 +76,9 @@ def test_the_tutorial(study, monkeypatch, capfd):
 def test_the_examples_pass_every_check_and_run(tmp_path, example):
     folder = ROOT / "examples" / example
     assert_checks_pass(*folder.glob("*.py"))
-    results = causalarena.run(*folder.glob("*.yaml"), replicates=2, out=tmp_path, workers=0, tracking=False)
+    results = causalarena.run(
+        *folder.glob("*.yaml"), replicates=2, out=tmp_path, workers=0, tracking=False, report=False
+    )
     assert set(results.export().status) == {"ok"}
 
 

@@ -68,7 +68,8 @@ def built(study):
 
 @needs_r
 def test_the_r_example_equals_the_built_in_cox(tmp_path):
-    fits = causalarena.run(EXAMPLE / "r-cox.yaml", replicates=4, out=tmp_path, workers=0, tracking=False).export()
+    quick = {"replicates": 4, "workers": 0, "tracking": False, "report": False}
+    fits = causalarena.run(EXAMPLE / "r-cox.yaml", out=tmp_path, **quick).export()
     ours, theirs = (fits[fits.estimator == name][["estimate", "se", "lower", "upper"]] for name in ("cox", "r-cox"))
     assert (len(ours), set(fits.status)) == (8, {"ok"})
     assert_allclose(theirs, ours, rtol=1e-6)

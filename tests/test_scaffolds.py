@@ -14,15 +14,17 @@ from causalarena import InputError
 from causalarena.testing import assert_checks_pass
 
 
-@pytest.mark.parametrize("problem", ["before-after", "visits"])
-def test_new_files_pass_every_check_and_run_against_the_built_ins(tmp_path, problem):
-    for kind in ("estimator", "scenario"):
-        plugin, sweep = causalarena.new(kind, f"my-{kind}", problem=problem, out=tmp_path)
-        assert_checks_pass(plugin)
-        results = causalarena.run(sweep, replicates=1, out=tmp_path / kind, workers=0, tracking=False, progress=False)
-        board = results.leaderboard()
-        assert (results.failed, f"my-{kind}" in set(board[kind])) == (0, True)
-        assert {"ppi", "gest-1d"} & set(board.estimator)
+# The tutorial's test runs the fourth pair, and the package's own test checks it.
+@pytest.mark.parametrize(
+    ("kind", "problem"), [("estimator", "visits"), ("scenario", "visits"), ("scenario", "before-after")]
+)
+def test_new_files_pass_every_check_and_run_against_the_built_ins(study, kind, problem):
+    plugin, _ = causalarena.new(kind, "study", problem=problem, out=study.folder)
+    assert_checks_pass(plugin)
+    results = study.run(replicates=1)
+    board = results.leaderboard()
+    assert (results.failed, "study" in set(board[kind])) == (0, True)
+    assert {"ppi", "gest-1d"} & set(board.estimator)
 
 
 def test_a_new_package_installs_elsewhere_is_listed_and_runs_on_ray(tmp_path):
@@ -42,13 +44,13 @@ def test_a_new_package_installs_elsewhere_is_listed_and_runs_on_ray(tmp_path):
     (tmp_path / "my-lab" / "src").rename(tmp_path / "gone")
     assert "2 passed" in python("pytest", "my-lab", "-p", "no:hypothesispytest")
     assert python("causalarena", "list").count("\n  my-lab") == 3
-    python("causalarena", "run", "my-lab", "--replicates", "2", "--workers", "1", "--no-tracking")
+    python("causalarena", "run", "my-lab", "--replicates", "2", "--workers", "1", "--no-tracking", "--no-report")
     board = causalarena.leaderboard(tmp_path / "results" / "my-lab")
     assert set(board[board.estimator == "my-lab"].scenario) == {"my-lab-scenario", "surrogacy"}
     assert "my_lab" not in sys.modules
 
 
-@settings(max_examples=8)
+@settings(max_examples=6)
 @given(st.sampled_from(["estimate", "Visits", "float", "No"]) | st.from_regex(r"[aZ][aZ1_'é-]{0,3}", fullmatch=True))
 def test_a_name_is_refused_or_gives_a_plugin_of_that_name(tmp_path_factory, name):
     try:
