@@ -89,6 +89,15 @@ def test_the_other_columns_settle_a_doubtful_mark(saved, text, dose):
     assert read_table(saved(text)).numbers("dose") == [dose]
 
 
+@pytest.mark.parametrize(
+    ("usual", "last", "value"),
+    [("0,5", ".", np.nan), ("0,5", "1.200", 1200), ("7", "0,25", 0.25), ("0.5", "NA", np.nan)],
+)
+def test_a_form_that_first_appears_far_down_is_read(saved, usual, last, value):
+    numbers = read_table(saved("id;dose\n" + f"1;{usual}\n" * 3000 + f"1;{last}\n")).numbers("dose")
+    np.testing.assert_array_equal(numbers[-2:], [float(usual.replace(",", ".")), value])
+
+
 def test_long_identifiers_stay_distinct(saved):
     assert read_table(saved("id,x\n90071992547409921,1\n90071992547409922,1\n")).values("id").nunique() == 2
 

@@ -3,20 +3,15 @@
 import logging
 import shutil
 import sys
-from collections.abc import Callable
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated, Any
+from typing import Annotated, Any
 
 import typer
 from typer import Argument, Option
 
-import causalarena
 from causalarena.cli.process import interruptible, plugins_print_to_stderr
 from causalarena.cli.reading import BoardFormat
 from causalarena.cli.running import GpuPolicy
-
-if TYPE_CHECKING:
-    from causalarena.estimation.estimates import Estimates
 
 logger = logging.getLogger(__name__)
 
@@ -71,7 +66,7 @@ def visits(
 
     FILE has one row per person and interval. Roles: id, start, stop, treatment, event, and optionally dropout.
     """
-    _estimate(causalarena.estimate_visits, **locals())
+    _estimate("estimate_visits", **locals())
 
 
 @estimate.command()
@@ -101,16 +96,17 @@ def before_after(
     FILE has one row per person. Roles: treated, pred_pre, pred_post, outcome (empty where unlabelled), and
     optionally id.
     """
-    _estimate(causalarena.estimate_before_after, **locals())
+    _estimate("estimate_before_after", **locals())
 
 
-def _estimate(command: Callable[..., "Estimates"], format: str, settings: list[str], **options: Any) -> None:
+def _estimate(function: str, format: str, settings: list[str], **options: Any) -> None:
+    from causalarena.api import estimating
     from causalarena.estimation.choosing import read_settings
     from causalarena_dashboards import estimates as shown
     from causalarena_dashboards import formats
 
     with plugins_print_to_stderr(), interruptible("Nothing is kept of an unfinished analysis."):
-        estimates = command(settings=read_settings(settings), **options)
+        estimates = getattr(estimating, function)(settings=read_settings(settings), **options)
     if format == BoardFormat.table:
         print(estimates.text(shutil.get_terminal_size().columns))
     else:

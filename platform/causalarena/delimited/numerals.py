@@ -1,6 +1,6 @@
 """Numbers as people write them: decimal commas, grouped thousands, percentages, marks for a missing value."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from contextlib import suppress
 from string import ascii_lowercase
 
@@ -44,20 +44,15 @@ def decimal_marks(cells: pa.ChunkedArray) -> set[str]:
 
 def read_numbers(cells: pa.ChunkedArray, usual_mark: Callable[[], str | None]) -> np.ndarray:
     """NaN where missing. `usual_mark` is asked only where the column leaves a number such as 1,234 in doubt."""
-    _spelled_with(_sample(cells))  # a column of text is refused here, before the passes below
-    plain = _cast(cells)
-    if plain is None:
-        cells = blanked(cells, MISSING)
-        plain = _cast(cells)
-    if plain is not None and not (_matches(cells[:SAMPLE], EITHER).all() and _holds(cells, ".").any()):
-        return plain
-    if _holds(cells, "\N{MINUS SIGN}").any():
-        cells = pc.replace_substring(cells, "\N{MINUS SIGN}", "-")
-    if not _matches(cells[:SAMPLE], SPELLINGS["."]).all():  # decimal commas and nothing worse need no full search
-        with_points = _cast(pc.replace_substring(cells, ",", "."))
-        if with_points is not None and not _holds(cells, ".").any():
-            return with_points
-    mark = _decimal_mark(blanked(cells, MISSING), usual_mark)
+    sample = _sample(cells)
+    point, _ = _spelled_with(sample)  # a column of text is refused here, before any pass over all of it
+    if not (_matches(sample, EITHER).all() and any(b"." in text or b"," in text for text in _contents(cells))):
+        # The usual column, of plain numbers with one kind of decimal mark, needs no search.
+        with_points = cells if point.all() else _with_marks_swapped(cells)
+        if (plain := _cast(with_points)) is not None or (plain := _cast(blanked(with_points, MISSING))) is not None:
+            return plain
+    cells = blanked(pc.replace_substring(cells, "\N{MINUS SIGN}", "-"), MISSING)
+    mark = _decimal_mark(cells, usual_mark)
     digits = pc.replace_substring_regex(cells, rf"[^-+0-9a-zA-Z{mark}]", "")
     numbers = pc.cast(pc.replace_substring(digits, ",", "."), pa.float64()).to_numpy()
     return np.where(_holds(cells, "%"), numbers / 100, numbers)
@@ -89,6 +84,20 @@ def _spelled_with(cells: pa.ChunkedArray) -> tuple[np.ndarray, np.ndarray]:
 
 def _sample(cells: pa.ChunkedArray) -> pa.ChunkedArray:
     return blanked(pc.replace_substring(cells[:SAMPLE], "\N{MINUS SIGN}", "-"), MISSING)
+
+
+def _contents(cells: pa.ChunkedArray) -> Iterator[bytes]:
+    """Each chunk's text, run together."""
+    return (bytes(chunk.buffers()[2] or b"") for chunk in cells.chunks)
+
+
+def _with_marks_swapped(cells: pa.ChunkedArray) -> pa.ChunkedArray:
+    swapped = (pa.py_buffer(text.translate(bytes.maketrans(b".,", b",."))) for text in _contents(cells))
+    chunks = [
+        pa.Array.from_buffers(chunk.type, len(chunk), [*chunk.buffers()[:2], text], offset=chunk.offset)
+        for chunk, text in zip(cells.chunks, swapped, strict=True)
+    ]
+    return pa.chunked_array(chunks, cells.type)
 
 
 def _cast(cells: pa.ChunkedArray) -> np.ndarray | None:

@@ -47,7 +47,8 @@ def find_header(file: str, content: bytes, landmarks: Collection[str]) -> Header
         except csv.Error as error:
             raise InputError(f"{file}, line {reader.line_num}: {error}") from None
         for position, (line, names) in enumerate(rows):
-            merit = (len(wanted.intersection(map(column_name, names))), sum(name[:1].isalpha() for name in names))
+            words = [name for name in names if name[:1] not in "0123456789+-."]
+            merit = (len(wanted.intersection(map(column_name, words))), len(words))
             if sum(map(bool, names)) > 1 and merit > best:
                 below = [cells for _, cells in rows[position + 1 :]]
                 # An extra cell after a comma may be a number's decimals, unless R's quotes show otherwise.

@@ -94,7 +94,7 @@ class Covariates:
             odd = ~numeral if numeral[codes].mean() >= 0.5 else numeral
             usual = "text" if odd is numeral else "numbers"
             self.people.refuse(odd[codes], f"{column} is {levels[odd.argmax()]!r}, among {usual}", advice)
-        folded = levels.str.casefold()
+        folded = levels.str.casefold().str.replace(r"[\s\x00_*]|[.,;:]$", "", regex=True)
         if (again := folded.duplicated().to_numpy()).any():
             first, second = levels[folded == folded[again.argmax()]].iloc[:2]
             self.people.refuse(codes == again.argmax(), f"{column} is {second!r}, and elsewhere {first!r}", advice)

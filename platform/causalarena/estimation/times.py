@@ -1,6 +1,7 @@
 """Times as numbers or dates, and the planned end of follow-up."""
 
 import logging
+import re
 
 import numpy as np
 import pandas as pd
@@ -12,7 +13,8 @@ from causalarena.problems.visits import TOLERANCE
 
 logger = logging.getLogger(__name__)
 
-ISO_DATE = r"\d{4}-\d\d-\d\d([ T].*)?"
+ISO_DATE = re.compile(r"\d{4}-\d\d-\d\d")
+FORMS = "Write all times as numbers, or all as dates such as 2024-01-31"
 DAY = pd.Timedelta(days=1)
 EPOCH = pd.Timestamp(0, tz="UTC")
 
@@ -23,22 +25,22 @@ def read_times(people: People, column: str) -> tuple[np.ndarray, bool]:
     if pd.api.types.is_timedelta64_dtype(cells):
         people.require(cells.notna().to_numpy(), column)
         return (cells / DAY).to_numpy(float), False
+    if not (pd.api.types.is_datetime64_any_dtype(cells) or _starts_with_dates(cells)):
+        try:
+            people.table.numbers(column)
+        except InputError as error:
+            raise InputError(f"{error}. {FORMS}") from None
+        return people.numbers(column), False
     if not pd.api.types.is_datetime64_any_dtype(cells):
-        if pd.api.types.is_numeric_dtype(people.table.values(column)):
-            return people.numbers(column), False
         cells = people.table.text(column)
     people.require(cells.notna().to_numpy(), column)
-    if pd.api.types.is_string_dtype(cells):
-        dated = cells.str.fullmatch(ISO_DATE).to_numpy(bool)
-        dates = pd.to_datetime(cells.where(dated), format="ISO8601", utc=True, errors="coerce")
-        wrong = dates.isna() if dated.any() else ~cells.str.fullmatch(r"[+-]?[\d.,]+")
-        if wrong.any():
-            written = cells.iloc[wrong.argmax()]
-            raise people.fault(wrong.argmax(), f"{column} is {written!r}; write all times as numbers, or as 2024-01-31")
-        if not dated.any():
-            return people.numbers(column), False
-        cells = dates
-    return ((pd.to_datetime(cells, utc=True) - EPOCH) / DAY).to_numpy(float), True
+    dates = pd.to_datetime(cells, format="ISO8601", utc=True, errors="coerce")
+    people.refuse(dates.isna().to_numpy(), f"{column} is {cells.iloc[dates.isna().argmax()]!r}", f". {FORMS}")
+    return ((dates - EPOCH) / DAY).to_numpy(float), True
+
+
+def _starts_with_dates(cells: pd.Series) -> bool:
+    return any(ISO_DATE.match(str(cell)) for cell in cells.iloc[:100])
 
 
 def planned_ends(
