@@ -42,7 +42,13 @@ def accuracy():
     ratios = (errors["paper"] / best).unstack()
     print("error of psi", errors.unstack().round(3), "over the best published network's", ratios.round(2), sep="\n")
     coverage = board.coverage["average_psi"].groupby("scenario.confounding").agg(["mean", "min", "max"])
-    print("coverage of average_psi", coverage.round(3), f"{failed} failed fits", sep="\n")
+    print(
+        "coverage of average_psi",
+        board.coverage["average_psi"].unstack(),
+        coverage.round(3),
+        f"{failed} failed fits",
+        sep="\n",
+    )
     covers = coverage["mean"].between(0.935, 0.965).all() and coverage["min"].min() >= 0.9
     return (ratios.max() <= pd.Series(MOST)).all() and covers and not failed
 
