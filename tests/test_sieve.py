@@ -16,6 +16,7 @@ from causalarena_estimators.survival.sieve.decisions import Decisions
 from causalarena_estimators.survival.sieve.dictionary import Dictionary
 from causalarena_estimators.survival.sieve.estimator import Sieve
 from causalarena_estimators.survival.sieve.gaps import planned_lengths
+from causalarena_scenarios.survival.lives import Lives
 from causalarena_scenarios.survival.snaftm import Snaftm
 from cohorts import cohort, rebuilt
 
@@ -163,3 +164,16 @@ def test_what_cannot_be_estimated_is_named():
         fit(data, modifiers=["L"])
     with pytest.raises(PlannedEndMissing):
         fit(rebuilt(data, planned_end=None))
+
+
+def test_a_small_group_that_gains_far_more_than_the_rest_gets_its_own_horizon():
+    rng, n, found = np.random.default_rng(0), 40_000, []
+    for _ in range(6):
+        group, switches = rng.random(n) < 0.04, rng.random((4, n)) < [[0.5], [0.1], [0.1], [0.1]]
+        psi, nobody = np.tile(-1.0 * group, (4, 1)), np.zeros((4, n), bool)
+        lives = Lives(
+            np.arange(5.0), 4 * rng.weibull(2, n), switches.cumsum(axis=0) % 2, psi, nobody, {"x": group}, None
+        )
+        data = lives.sample().data
+        found.append(fit(data)[0][data.covariates["x"] == 1].mean())
+    assert np.mean(found) == pytest.approx(-1, abs=0.12)

@@ -40,10 +40,8 @@ class UntilNextVisit:
         rate = np.exp(self._hazard.predictor)
 
         def observed_over_expected(speed: float) -> np.ndarray:
-            observed, expected = (
-                self._event & (used * speed * STRICTLY < horizon),
-                rate * np.minimum(used * speed, horizon),
-            )
+            observed = self._event & (used * speed * STRICTLY < horizon)
+            expected = rate * np.minimum(used * speed, horizon)
             by_period = decisions.periods @ (decisions.variance * np.array([observed, expected])).T
             return (by_period[:, 0] + 1e-9) / (by_period[:, 1] + 1e-9)
 
@@ -57,8 +55,9 @@ class UntilNextVisit:
 class UntilTheEnd:
     """A smooth stand-in for whether the event counts in G-estimation: 1 - (H / C)^2 where H < C, and otherwise 0.
 
-    H is the untreated lifetime that remains. C takes the later intervals at a low quantile of psi rather than its
-    least value; the few lives that this misjudges end close to C, where the outcome is nearly 0 anyway.
+    H is the untreated lifetime that remains. C takes the later intervals at this row's psi or a low quantile of
+    everyone's, whichever is less. The least of all would be exact, but one outlier would then discard most events.
+    The few lives that this misjudges end close to C, where the outcome is nearly 0 anyway.
     """
 
     def __init__(self, data: Visits, decisions: Decisions, planned: np.ndarray, blips: Blips) -> None:
@@ -73,15 +72,15 @@ class UntilTheEnd:
         self._treated_terms = terms * data.treatment[rows]
         self._instruments = terms[: blips.plain] * decisions.residual[self._places]
         self._moments = decisions.moments(blips.terms[: blips.plain, decisions.rows])
-        self._inverse = np.linalg.inv(
-            decisions.design.information(decisions.variance) + np.eye(len(decisions.design.terms))
-        )
+        information = decisions.design.information(decisions.variance)
+        self._inverse = np.linalg.inv(information + np.eye(len(information)))
 
     def at(self, psi: np.ndarray, used: np.ndarray) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
         """Each decision's residual; the equations' slopes; and their covariance if residuals were all alike."""
         variance, design, used = self._decisions.variance, self._decisions.design.terms, used[self._rows]
         low = np.partition(psi, place := int(LOW_SHARE * len(psi)))[place]
-        horizon = self._first * np.exp(np.minimum(psi[self._rows], 0)) + self._rest * np.exp(min(low, 0))
+        pace = np.exp(np.minimum(psi[self._rows], 0))
+        horizon = self._first * pace + self._rest * np.minimum(pace, np.exp(low))
         remaining = self._histories.from_here(used)
         weight = self._weight * (remaining * STRICTLY < horizon)
         outcome = np.bincount(self._places, weight * (1 - (remaining / horizon) ** 2), len(variance))
