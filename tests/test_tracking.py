@@ -50,9 +50,7 @@ def test_mlflow_mirrors_the_leaderboard_and_never_duplicates(study, runs_at):
 def test_the_report_is_attached_once_and_a_copied_folder_keeps_to_itself(study):
     study.sweep("[mean, resampled]")
     for folder, replicates in ((study.out, 5), (study.folder / "copy", 6)):
-        results = study.run(out=folder, replicates=replicates)
-        results.refresh_report()
-        tracking.track(results)
+        study.run(out=folder, replicates=replicates, report=True, tracking=True)
         if folder == study.out:
             shutil.copytree(folder, study.folder / "copy")
     for folder in (study.out, study.folder / "copy"):
@@ -68,7 +66,8 @@ def test_a_team_server_gets_the_runs_and_keeps_those_of_other_folders(study, run
         assert server.url.startswith(f"{uri}/#/experiments/1/runs?workflowType=machine_learning&")
         study.sweep()
         for _ in range(2):
-            assert study.run(tracking=True, tracking_uri=uri).tracking_error is None
+            assert study.run(tracking=True, tracking_uri=uri, report=True).tracking_error is None
+        assert len(list(study.folder.glob("colleague/mlflow/**/report.html"))) == 1
         assert sorted(run.params["estimator"] for run in runs_at(uri)) == ["mean", "slow"]
     assert not (study.out / "mlflow").exists()
     with pytest.raises(ConnectionRefusedError):

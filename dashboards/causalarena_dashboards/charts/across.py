@@ -1,5 +1,7 @@
 """Charts that sum up all of an estimand's cells, or the whole study."""
 
+from itertools import count
+
 import numpy as np
 import pandas as pd
 
@@ -9,7 +11,7 @@ from causalarena_dashboards.figure import BLUE, GREY, ORANGE, Spec, values
 from causalarena_dashboards.findings import Findings
 from causalarena_dashboards.summary import AGREEMENT
 
-WIDTH, HEIGHT, LINE = 640, 360, 12
+WIDTH, HEIGHT, LINE, MARGIN = 640, 360, 12, 14
 
 
 def head_to_head(findings: Findings, estimand: str) -> Spec:
@@ -37,7 +39,8 @@ def time(findings: Findings, estimand: str) -> Spec:
     points["valid"] = np.where(points.valid_share == 1, "valid in every cell", "invalid somewhere")
     across, x_scale = _placed(points.seconds, WIDTH, True)
     up, y_scale = _placed(points[score], HEIGHT, logs)
-    points = points.assign(left=across + 14, top=HEIGHT - _spread(across, up, 6.5 * points.label.str.len() + 20))
+    sides, heights = _labelled(across, up, points.label)
+    points = points.assign(side=sides, left=across + MARGIN * np.array(sides), top=HEIGHT - np.array(heights))
 
     x_axis = number("seconds", "seconds per fit, with shared steps", scale=x_scale, axis={"format": "~g"})
     where = {"x": x_axis, "y": number(score, f"{parts.name(score)}, mean over cells", scale=y_scale)}
@@ -45,7 +48,8 @@ def time(findings: Findings, estimand: str) -> Spec:
     colour = category("valid", scale={"domain": kinds, "range": [BLUE, ORANGE]})
     shape = category("valid", scale={"domain": kinds, "range": ["circle", "triangle-down"]})
     left, top = {"expr": "datum.left"}, {"expr": "datum.top"}
-    leader = {"x2": {"value": {"expr": "datum.left - 2"}}, "y2": {"value": top}}
+    align = {"expr": "datum.side > 0 ? 'left' : 'right'"}
+    leader = {"x2": {"value": {"expr": "datum.left - 2 * datum.side"}}, "y2": {"value": top}}
     return {
         "data": {"values": values(points)},
         "width": WIDTH,
@@ -53,7 +57,7 @@ def time(findings: Findings, estimand: str) -> Spec:
         "layer": [
             layer("rule", {"color": GREY, "strokeWidth": 0.6}, **where, **leader),
             layer("point", {"filled": True, "opacity": 1, "size": 90}, color=colour, shape=shape, **where),
-            layer("text", {"align": "left", "x": left, "y": top, "limit": 280}, text=category("label")),
+            layer("text", {"align": align, "x": left, "y": top, "limit": 280}, text=category("label")),
         ],
     }
 
@@ -96,12 +100,16 @@ def _placed(numbers: pd.Series, pixels: int, logs: bool) -> tuple[np.ndarray, Sp
     return pixels * (along - ends[0]) / (ends[1] - ends[0]), scale
 
 
-def _spread(across: np.ndarray, up: np.ndarray, widths: pd.Series) -> np.ndarray:
-    """Heights for the points' labels, each raised until it clears the points, and the labels before it."""
-    heights, right = np.full(len(up), -np.inf), across + widths.to_numpy()
-    for i in np.argsort(up):
-        points, labels = (across[i] + 8 < across) & (across < right[i]), (across < right[i]) & (across[i] < right)
-        heights[i], taken = up[i], np.sort(np.r_[up[points], heights[labels]])
-        for other in taken:
-            heights[i] = other + LINE if abs(heights[i] - other) < LINE else heights[i]
-    return heights
+def _labelled(across: np.ndarray, up: np.ndarray, labels: pd.Series) -> tuple[list[int], list[float]]:
+    """Each label's side and height: the nearest to its point that covers no point and no other label."""
+    taken, sides, heights = [(x - 6, x + 6, y) for x, y in zip(across, up, strict=True)], [], []
+    for x, y, width in zip(across, up, 6 * labels.str.len(), strict=True):
+        for steps, way, side in ((n, way, side) for n in count() for way in (1, -1) for side in (1, -1)):
+            start, end = sorted([x + side * MARGIN, x + side * (MARGIN + width)])
+            height = y + way * steps * LINE / 2
+            if start > 0 and height > 0 and all(b < start or end < a or abs(height - h) >= LINE for a, b, h in taken):
+                break
+        taken.append((start, end, height))
+        sides.append(side)
+        heights.append(height)
+    return sides, heights
