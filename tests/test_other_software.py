@@ -72,7 +72,7 @@ def test_an_export_scores_as_its_folder_does(study):
     "saved",
     [
         CLEAN.replace(",", ";").replace(".", ","),
-        CLEAN.replace("NA", ".").replace(",", "\t").replace("estimate", "Estimate"),
+        CLEAN.replace("NA", ".").replace(",", "\t").replace("estimate", "Estimate").replace("n\t", "N\t"),
         "\ufeffMy study\r\n\r\n" + CLEAN.replace("\n", "\r\n,,,,\r\n").replace("NA", "Inf"),
         "".join(f'"{i or ""}",{line}\n' for i, line in enumerate(CLEAN.splitlines())),
         "\n".join([CLEAN.splitlines()[0], *CLEAN.splitlines()[:0:-1]]),
@@ -100,6 +100,7 @@ def test_a_file_as_people_save_it_gives_the_clean_result(study, saved):
         ("", "", {"columns": {"lower": "se"}}, "only one of lower and upper"),
         ("0.25,0.5", "0.25,-0.5", {}, "line 2: se is '-0.5', which is negative"),
         ("1,a,", "1,,", {}, "line 2: estimator is '', but every row needs one"),
+        ("20,3,a", "20,3,A", {}, "line 12: estimator is 'A', and other rows have 'a'"),
         ("1.25", "big", {}, "line 3: estimate is 'big', which is not a number"),
         ("n,rep", "truth,rep", {"group": []}, "line 2: truth is '10', but the truth is also given as 0.5"),
         ("replicate,estimator", "run,method", {}, "no column for estimator or replicate"),

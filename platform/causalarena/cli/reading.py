@@ -86,10 +86,8 @@ def report(
     df: Freedom = None,
 ) -> None:
     """Write the verdict, the boards and the charts as one HTML file, and print its path."""
-    from causalarena.api import reading
-
     table = {"truth": truth, "columns": column or [], "group": group or (), "level": level, "df": df}
-    print(reading.report(source, out=out, by=by, reference=reference, where=_by_name("--where", where), **table))
+    print(causalarena.report(source, out=out, by=by, reference=reference, where=_by_name("--where", where), **table))
 
 
 def figure(

@@ -33,13 +33,13 @@ def read_fits(
             f"Its columns are {', '.join(table.cells.columns)}"
         )
     name = "table" if isinstance(source, pd.DataFrame) else Path(source).stem
-    groups = list(dict.fromkeys(table.find(column) for column in ([group] if isinstance(group, str) else group)))
+    groups = {table.find(column): column for column in ([group] if isinstance(group, str) else group)}
     rows = _numbers(table, roles, _truth(table, roles, truth), _quantile(table, level, df))
     rows["cell"], settings = _cells(table, groups)
     rows["method"], labels = _categories(table, roles.get("estimator"), name)
     codes, estimands = _categories(table, roles.get("estimand"), roles["estimate"])
     rows["estimand"] = pd.Categorical.from_codes(codes, estimands)
-    rows["replicate"], notes = _replicates(table, roles, groups, rows)
+    rows["replicate"], notes = _replicates(table, roles, list(groups), rows)
 
     def variant(plugin: str, parameters: dict[str, Any]) -> Variant:
         return Variant(plugin, parameters, plugin, estimands, code="", key="")
@@ -112,10 +112,14 @@ def _quantile(table: Table, level: float, df: float | str | None) -> np.ndarray 
     return np.where(np.isfinite(freedom), stdtrit(freedom, (1 + level) / 2), ndtri((1 + level) / 2))
 
 
-def _cells(table: Table, groups: list[str]) -> tuple[np.ndarray, list[dict[str, Any]]]:
+def _cells(table: Table, groups: dict[str, str]) -> tuple[np.ndarray, list[dict[str, Any]]]:
+    """`groups` maps the table's own spelling of each column to the one asked for."""
     if not groups:
         return np.zeros(len(table), dtype=int), [{}]
-    values = pd.DataFrame({column.removeprefix("scenario."): table.values(column) for column in groups})
+    values = pd.DataFrame({name.removeprefix("scenario."): table.values(own) for own, name in groups.items()})
+    for own, (_, column) in zip(groups, values.items(), strict=True):
+        if not pd.api.types.is_numeric_dtype(column):
+            _refuse_respelled(table, own, *pd.factorize(column))
     grouped = values.groupby(list(values), dropna=False)
     settings = grouped.size().index.to_frame(index=False).astype(object)
     return grouped.ngroup().to_numpy(), settings.where(settings.notna(), None).to_dict("records")
@@ -126,7 +130,17 @@ def _categories(table: Table, column: str | None, otherwise: str) -> tuple[np.nd
         return np.zeros(len(table), dtype=int), [otherwise]
     codes, names = pd.factorize(table.text(column), sort=True)
     _refuse(table, column, codes < 0, "but every row needs one")
+    _refuse_respelled(table, column, codes, names)
     return codes, list(names)
+
+
+def _refuse_respelled(table: Table, column: str, codes: np.ndarray, names: pd.Index) -> None:
+    """IPW and ipw may be one estimator or two."""
+    commonest: dict[str, str] = {}
+    for code in np.argsort(-np.bincount(codes[codes >= 0], minlength=len(names)), kind="stable"):
+        usual = commonest.setdefault(names[code].casefold().rstrip("."), names[code])
+        if usual != names[code]:
+            _refuse(table, column, codes == code, f"and other rows have {usual!r}; spell them alike, or further apart")
 
 
 def _replicates(
