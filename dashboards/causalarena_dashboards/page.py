@@ -20,7 +20,6 @@ def _environment() -> Environment:
     loader = PackageLoader("causalarena_dashboards")
     environment = Environment(loader=loader, autoescape=True, undefined=StrictUndefined, trim_blocks=True)
     environment.globals["body"] = _body
-    environment.policies["json.dumps_kwargs"] = {"separators": (",", ":"), "allow_nan": False}
     return environment
 
 

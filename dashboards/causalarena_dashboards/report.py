@@ -1,5 +1,6 @@
 """The report of a study, as one page."""
 
+import json
 from collections.abc import Mapping, Sequence
 from itertools import product
 from typing import Any
@@ -21,6 +22,7 @@ def report(findings: Findings, caveats: Sequence[str], about: Mapping[str, str],
     ranked = not findings.entries.empty
     charts = {name: chart for name, chart in CHARTS.items() if ranked and chart.applies(findings)}
     tables = {table for chart in charts.values() for table in chart.tables}
+    drawings = {name: _drawings(chart, findings) for name, chart in charts.items()}
     main, more = _board(findings)
     return render(
         "report.html",
@@ -45,7 +47,7 @@ def report(findings: Findings, caveats: Sequence[str], about: Mapping[str, str],
         payload={
             "theme": THEME,
             "study": findings.name,
-            "charts": {name: _drawings(chart, findings) for name, chart in charts.items()},
+            "charts": deflated(json.dumps(drawings, allow_nan=False).encode()),
             "tables": {table: _packed(getattr(findings, table)) for table in sorted(tables)},
         },
     )

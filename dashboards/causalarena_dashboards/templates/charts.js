@@ -1,5 +1,6 @@
 // Draws each chart from its specification, with the rows of the chosen estimand or contest.
 const payload = JSON.parse(document.getElementById("payload").textContent);
+const charts = await inflated(payload.charts).json();
 const ARRAYS = { int8: Int8Array, int16: Int16Array, int32: Int32Array, float32: Float32Array, float64: Float64Array };
 const ERRORS_ONLY = 1, unpacked = {}, views = new Map();
 
@@ -28,7 +29,7 @@ function offerPair(figure, entries) {
 }
 
 async function draw(figure) {
-  const chart = payload.charts[figure.dataset.chart], menu = document.getElementById(chart.scope);
+  const chart = charts[figure.dataset.chart], menu = document.getElementById(chart.scope);
   const chosen = chart.scope === "contest" ? Number(menu.value) : menu?.value;
   const specs = chart.specs[chart.scope === "estimand" ? chart.estimands.indexOf(chosen) : 0];
   const menus = [...figure.querySelectorAll("select.option")];
@@ -87,7 +88,7 @@ for (const figure of figures) {
   figure.querySelector(".pdf").addEventListener("click", () => views.has(figure) && printAlone(figure));
 }
 for (const scope of ["estimand", "contest"]) {
-  const within = figures.filter(figure => payload.charts[figure.dataset.chart].scope === scope);
+  const within = figures.filter(figure => charts[figure.dataset.chart].scope === scope);
   document.getElementById(scope)?.addEventListener("change", () => redraw(within));
 }
 redraw(figures);
