@@ -44,22 +44,25 @@ def agreement(simulation: Simulation) -> str:
 
 
 def _compare(estimand: str, sides: list[np.ndarray]) -> tuple[str, np.ndarray]:
-    """Welch's test. Also says which sides need more draws."""
+    """Each side's error is widened by its own t quantile: with 3 draws, Welch's test raises false alarms.
+
+    Also says which sides need more draws.
+    """
     from scipy.special import stdtrit
 
     stated, found = (side.mean() for side in sides)
     variances = np.array([side.var(ddof=1) / len(side) for side in sides])
     se, gap, room = variances.sum() ** 0.5, abs(stated - found), TOLERANCE * abs(stated) + 1e-9
-    shares = variances / se**2 if se else np.full(2, 0.5)
-    freedom = 1 / sum(share**2 / (len(side) - 1) for share, side in zip(shares, sides, strict=True))
+    doubts = variances * stdtrit([len(side) - 1 for side in sides], 1 - FALSE_ALARM / 2) ** 2
     remark = f"{estimand} is stated as {stated:.4g}, and the oracle finds {found:.4g}"
     remark += f" (SE {se:.1g})" if se > 1e-9 * abs(stated) else ""
-    if gap > room + stdtrit(freedom, 1 - FALSE_ALARM / 2) * se:
+    if gap > room + doubts.sum() ** 0.5:
         raise Failed(
             f"{remark}. One of them is wrong: look at the sign, the scale, and the people over whom the effect is "
             "averaged. The oracle must draw from context.rng"
         )
-    return remark, (shares > 0.25) & (gap + 2 * se > 2 * room)
+    noise = doubts if gap > room + 2 * se else variances
+    return remark, (noise > noise.sum() / 4) & (gap + 2 * se > 2 * room)
 
 
 def _oracle(simulation: Simulation, replicate: int) -> Truth:
