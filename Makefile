@@ -1,7 +1,7 @@
 PYTHON ?= python3
 BIN := .venv/bin
 
-.PHONY: demo test install
+.PHONY: demo test wheel install
 
 demo: install
 	@$(BIN)/causalarena run quickstart
@@ -12,6 +12,10 @@ test: install
 	$(BIN)/mypy
 	$(BIN)/lint-imports --no-logo
 	$(BIN)/pytest
+
+wheel: install
+	rm -f dist/causalarena-*.whl
+	$(BIN)/pip wheel --quiet --no-deps --wheel-dir dist .
 
 install: .venv/installed
 

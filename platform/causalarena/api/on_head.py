@@ -1,6 +1,8 @@
 """The driver of a submitted sweep. It runs on the cluster, in the folder that `submit` uploaded."""
 
+import json
 import logging
+import os
 import pickle
 import shutil
 import sys
@@ -18,6 +20,7 @@ from causalarena.results.store import Store
 COMMISSION, EARLIER = "commission.pickle", "results"
 SAYS, RAN = "causalarena: ", "fits run: "
 """How lines of the job's log begin that `submit` reads."""
+JOB_CONFIG = "RAY_JOB_CONFIG_JSON_ENV_VAR"
 
 
 class Commission(NamedTuple):
@@ -35,6 +38,8 @@ def main(job: str) -> None:
     from causalarena.execution.worker import session_folder, unpack
 
     commission = pickle.loads(Path(COMMISSION).read_bytes())
+    # Workers would each fetch the uploaded folder, which only this process needs.
+    os.environ[JOB_CONFIG] = json.dumps(json.loads(os.environ[JOB_CONFIG]) | {"runtime_env": {}})
     ray.init("auto", logging_level=logging.ERROR, log_to_driver=False)
     folder = session_folder() / "logs" / folder_of(job)
     if Path(EARLIER).exists():

@@ -10,6 +10,7 @@ from causalarena.execution.worker import GpuWorker, Order, work
 
 ASKED_PER_SLOT = 2
 """What cannot run yet keeps a worker from idling, and tells an autoscaler to add nodes."""
+LINGER_SECONDS = 5
 
 
 class Crew(ABC):
@@ -64,7 +65,10 @@ class CpuCrew(Crew):
         del self.busy[reference]
 
     def dismiss(self) -> None:
-        for reference in self.busy:
+        if not self.busy:
+            return
+        # Cancelling a task just as it finishes can abort this process, so only those that linger are cancelled.
+        for reference in ray.wait(list(self.busy), num_returns=len(self.busy), timeout=LINGER_SECONDS)[1]:
             ray.cancel(reference, force=True)
 
 

@@ -38,6 +38,7 @@ def run_on_ray(
 ) -> Iterator[list[Outcome]]:
     own_folders = [str(Path(folder).absolute()) for folder in sys.path if not is_installed(folder)]
     briefing = pickle.dumps(Briefing(terms, sweep.timeout, own_folders, sweep.shipment))
+    stays_connected = ray.is_initialized()
     with packing(sweep), connected(placement) as joined:
         # An environment of its own gives the run fresh workers, with no earlier version of a plugin loaded.
         options = {"runtime_env": {"env_vars": {"CAUSALARENA_RUN": uuid4().hex}}} if joined else {}
@@ -47,7 +48,8 @@ def run_on_ray(
                     backlogs: dict[Crew, Backlog] = {}
                     for need, backlog in placement.backlogs(blocks, nodes(), can_grow=joined, quiet=count > 0).items():
                         crew = (GpuCrew if need.gpus else CpuCrew)(need, placement.workers if joined else None, options)
-                        stack.callback(crew.dismiss)
+                        if stays_connected:  # or else Ray ends the tasks as this process leaves
+                            stack.callback(crew.dismiss)
                         backlogs[crew] = backlog
                     recovery = Recovery(sweep.timeout, options)
                     yield from _Dispatcher(backlogs, ray.put(briefing), recovery, placement.wait).run()

@@ -1,5 +1,6 @@
 """A Ray job, from the machine that submits it. All goes through the dashboard's address, with Ray's token."""
 
+import logging
 import re
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -35,6 +36,8 @@ class Job:
         self.message = ""
 
     def start(self, bundle: Path) -> None:
+        for chatty in ("ray.dashboard.modules.dashboard_sdk", "ray._private.runtime_env.packaging"):
+            logging.getLogger(chatty).setLevel(logging.ERROR)
         runtime = {"working_dir": str(bundle), "env_vars": QUIET}
         with self._asking():
             self._client.submit_job(

@@ -3,6 +3,7 @@
 import ast
 import os
 import socket
+import sys
 from collections.abc import Sequence
 from contextlib import suppress
 from dataclasses import dataclass
@@ -15,6 +16,8 @@ from causalarena.plugin.fingerprint import Fingerprint
 from causalarena.plugin.sources import ENGINE, Source, engine_version, is_own, locate
 from causalarena.plugin.syntax import imports, parse
 
+PYTHON = "{}.{}".format(*sys.version_info)
+
 
 @dataclass(frozen=True)
 class Shipment:
@@ -23,9 +26,12 @@ class Shipment:
     libraries: frozenset[str]
     engine: tuple[str, bytes]
     """Its version, and the hash of its code."""
+    python: str
 
     def check_this_machine(self) -> None:
         """Fits made with other code, or failed for want of a library, would be scored as the estimator's."""
+        if self.python != PYTHON:
+            raise _mismatch(f"has Python {PYTHON}, not {self.python}")
         if (engine := _engine()) != self.engine:
             versions = f"{engine[0]} there, {self.engine[0]} here" if engine[0] != self.engine[0] else "another build"
             raise _mismatch(f"has another causalarena ({versions})")
@@ -59,6 +65,7 @@ def shipment_of(fingerprints: Sequence[Fingerprint]) -> Shipment:
         {name: hashed for found in fingerprints for name, hashed in found.installed.items()},
         frozenset(name for found in fingerprints for name in found.libraries if name and locate(name)),
         _engine(),
+        PYTHON,
     )
 
 
@@ -87,5 +94,5 @@ def _engine() -> tuple[str, bytes]:
 def _mismatch(fault: str) -> InfrastructureError:
     return InfrastructureError(
         f"the cluster's machine {socket.gethostname()} {fault}, so nothing that it would fit is scored. "
-        f"Install the same {ENGINE}, plugin packages and libraries on every machine as on this one."
+        f"Install the same Python, {ENGINE}, plugin packages and libraries on every machine as on this one."
     )
