@@ -95,7 +95,12 @@ def hold():
     small = {"object_store_memory": 100 << 20}
     try:
         cluster.add_node(
-            num_cpus=0, gcs_server_port=6379, include_dashboard=True, dashboard_port=8265, ray_client_server_port=10001, **small
+            num_cpus=0,
+            gcs_server_port=6379,
+            include_dashboard=True,
+            dashboard_port=8265,
+            ray_client_server_port=10001,
+            **small,
         )
         for order in map(str.split, sys.stdin):
             if order[:1] == ["add"]:

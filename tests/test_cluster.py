@@ -5,13 +5,13 @@ import time
 from pathlib import Path
 
 import pytest
-from conftest import Study
-from nodes import DASHBOARD, GCS, Nodes, can_isolate
 from pandas.testing import assert_frame_equal
 from ruamel.yaml import YAML
 
 import causalarena
 from causalarena.results.store import Store
+from conftest import Study
+from nodes import DASHBOARD, GCS, Nodes, can_isolate
 
 QUICK = ("--out", "out", "--no-tracking", "--no-report")
 MINE = """

@@ -7,6 +7,7 @@ from causalarena.errors import InfrastructureError, InputError
 
 if TYPE_CHECKING:
     from causalarena.api.authoring import check, describe, list_plugins, new, replay, sweep_schema
+    from causalarena.api.estimating import estimate_before_after, estimate_visits
     from causalarena.api.reading import export, leaderboard, load, report, ui
     from causalarena.api.running import dry_run, run
     from causalarena.api.submitting import attach, stop, submit
@@ -26,6 +27,8 @@ __all__ = [
     "check",
     "describe",
     "dry_run",
+    "estimate_before_after",
+    "estimate_visits",
     "export",
     "leaderboard",
     "list_plugins",
@@ -39,7 +42,7 @@ __all__ = [
     "sweep_schema",
     "ui",
 ]
-_COMMANDS = ("api.authoring", "api.reading", "api.running", "api.submitting")
+_COMMANDS = ("api.authoring", "api.reading", "api.running", "api.submitting", "api.estimating")
 
 
 def __getattr__(name: str) -> Any:

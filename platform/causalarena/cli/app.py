@@ -1,21 +1,18 @@
 """The program and its commands."""
 
 from importlib.metadata import version
-from typing import TYPE_CHECKING, Annotated
+from typing import Annotated
 
 import typer
 from typer import Option
 
-from causalarena.cli import authoring, reading, running
-
-if TYPE_CHECKING:
-    pass
-
+from causalarena.cli import authoring, estimating, reading, running
 
 app = typer.Typer(add_completion=False, no_args_is_help=True, pretty_exceptions_enable=False, rich_markup_mode=None)
 for group in (running, reading, authoring):
     for name, command in group.COMMANDS.items():
         app.command(name)(command)
+app.add_typer(estimating.estimate, name="estimate")
 
 
 def _show_version(asked: bool) -> None:
