@@ -19,7 +19,7 @@ def timed(gpus, replicates):
     with tempfile.TemporaryDirectory() as out:
         started = time.perf_counter()
         results = causalarena.run(
-            "paper-snaftm", estimators=NETWORKS, replicates=replicates, gpus=gpus, out=out, tracking=False
+            "paper-snaftm", estimators=NETWORKS, replicates=replicates, gpus=gpus, out=out, report=False, tracking=False
         )
         seconds = time.perf_counter() - started
         fits = results.export().query("estimand == 'psi'")

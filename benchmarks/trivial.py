@@ -27,3 +27,13 @@ class Mean(Estimator[Draws]):
 
     def estimate(self, data: Draws, context: Context) -> Estimate:
         return Estimate("mean", data.y.mean(), se=data.y.std(ddof=1) / len(data.y) ** 0.5)
+
+
+class Busy(Mean):
+    """About 15 ms of arithmetic in Python."""
+
+    name = "busy"
+
+    def estimate(self, data: Draws, context: Context) -> Estimate:
+        sum(i * i for i in range(350_000))
+        return super().estimate(data, context)

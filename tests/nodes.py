@@ -24,7 +24,7 @@ def can_isolate():
 
 
 class Nodes:
-    """A head with no cores to offer. Users work in `folder / "laptop"`; nodes import from `folder / "site-packages"`."""
+    """A head that offers no cores. Users work in `folder / "laptop"`; nodes import from `folder / "site-packages"`."""
 
     def __init__(self, folder, **variables):
         self.laptop, self.packages = folder / "laptop", folder / "site-packages"

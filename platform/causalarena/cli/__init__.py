@@ -1,5 +1,6 @@
 """The command line: thin commands over the Python functions."""
 
+import io
 import logging
 import sys
 
@@ -18,6 +19,8 @@ def main() -> None:
     logger = logging.getLogger("causalarena")
     logger.setLevel(logging.INFO)
     logger.handlers, logger.propagate = [_ToStandardError()], False
+    if isinstance(sys.stdout, io.TextIOWrapper):
+        sys.stdout.reconfigure(encoding="utf-8")
     try:
         try:
             app(prog_name="causalarena")

@@ -125,7 +125,7 @@ def _conclude(results: "Results", out: str | None) -> None:
     if results.failed:
         logger.warning(
             f"\n{results.failed:,} of {results.fits:,} fits failed. For every cause: {program()} export {folder}"
-            f"\nTo run the first again, with its traceback: {replay_command(results.folder)}"
+            f"\nTo run the first again, with its traceback: {replay_command(place)}"
         )
     logger.info(f"\nResults are in {place}. To open them in MLflow: {program()} ui {folder}")
     if page := results.current_report():

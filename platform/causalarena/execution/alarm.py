@@ -35,7 +35,7 @@ class Alarm:
                 if len(self._failures[name]) >= FORETASTE:
                     self._settled.add(name)
                     logger.warning(
-                        f"{name} has failed all {FORETASTE} times so far: {message[:300]!r}. "
+                        f"{name} has failed all {FORETASTE} times so far: {' '.join(message[:300].split())}. "
                         "The run goes on; if you stop it, finished fits are kept."
                     )
 

@@ -1,0 +1,53 @@
+"""Results in S3, against moto's server on loopback."""
+
+import shutil
+
+import pytest
+from pandas.testing import assert_frame_equal
+
+import causalarena
+from causalarena import InfrastructureError, InputError
+from causalarena.results.store import Store
+
+
+@pytest.fixture
+def uri(monkeypatch, tmp_path):
+    import requests
+    from moto.server import ThreadedMotoServer
+
+    monkeypatch.setenv("AWS_EC2_METADATA_DISABLED", "true")
+    monkeypatch.setenv("XDG_CACHE_HOME", str(tmp_path / "cache"))
+    server = ThreadedMotoServer("127.0.0.1", 0, verbose=False)
+    server.start()
+    endpoint = "{}:{}".format(*server.get_host_and_port())
+    requests.put(f"http://{endpoint}/studies", timeout=10).raise_for_status()
+    yield f"s3://key:hush@studies/mine?scheme=http&region=us-east-1&endpoint_override={endpoint}"
+    server.stop()
+
+
+def test_a_sweep_resumes_from_the_object_store_alone_and_heals_there(study, uri, tmp_path):
+    study.sweep(replicates=20)
+    local = study.run().export().drop(columns="seconds")
+    study.run(out=uri, replicates=12)
+    shutil.rmtree(tmp_path / "cache")  # another machine
+    assert study.run(out=uri).fits_run == 8
+    shutil.rmtree(tmp_path / "cache")
+    assert_frame_equal(causalarena.export(uri).drop(columns="seconds"), local)
+
+    store = Store(uri)
+    store.write(damaged := store.parts()[0], b"PAR1")
+    with pytest.raises(InfrastructureError, match=f"cannot read s3://studies/mine/{damaged}"):
+        study.run(out=uri)
+    store._bucket._system.delete_file(f"studies/mine/{damaged}")
+    assert study.run(out=uri).fits_run == 1
+
+    with pytest.raises(InfrastructureError, match="cannot write to s3://absent/mine") as refusal:
+        study.run(out=uri.replace("studies", "absent"))
+    assert "hush" not in str(refusal.value)
+
+
+def test_a_file_uri_is_a_folder_and_an_unknown_scheme_is_refused(study):
+    study.sweep()
+    assert study.run(out=(study.folder / "a b").as_uri()).folder == study.folder / "a b"
+    with pytest.raises(InputError, match="no URI of an object store"):
+        study.run(out="s4://bucket/folder")
