@@ -1,7 +1,7 @@
 PYTHON ?= python3
 BIN := .venv/bin
 
-.PHONY: demo test wheel install
+.PHONY: demo test bench wheel install
 
 demo: install
 	@$(BIN)/causalarena run quickstart
@@ -11,7 +11,10 @@ test: install
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy
 	$(BIN)/lint-imports --no-logo
-	$(BIN)/pytest
+	$(BIN)/pytest --numprocesses 2 --dist loadfile
+
+bench: install
+	$(BIN)/python benchmarks/ratios.py
 
 wheel: install
 	rm -f dist/causalarena-*.whl
