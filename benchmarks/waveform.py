@@ -42,6 +42,7 @@ def main():
             out=out,
             workers=0,
             tracking=False,
+            report=False,
             progress=False,
         )
         seconds, cpu = time.perf_counter() - started, time.process_time() - cpu
