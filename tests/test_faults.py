@@ -1,11 +1,12 @@
-import json
 import os
+import shutil
 import signal
 import subprocess
 import sys
 import time
 from pathlib import Path
 
+import pandas as pd
 import pytest
 from ray.exceptions import NodeDiedError, OutOfMemoryError, WorkerCrashedError
 
@@ -148,16 +149,10 @@ def test_a_wrong_address_is_refused_before_anything_is_made(study, options, mess
 
 
 def test_a_folder_of_the_first_release_gains_fits_and_a_killed_run_s_litter_goes(study):
-    import pyarrow.parquet as pq
-
-    study.sweep()
-    study.run()
-    for name in Store(study.out).parts():
-        pq.write_table(pq.read_table(study.out / name).drop_columns("simulation_seconds"), study.out / name)
-    manifest = json.loads((study.out / "causalarena.json").read_text())
-    del manifest["design"]["plugins"], manifest["design"]["stops"]
-    (study.out / "causalarena.json").write_text(json.dumps(manifest))
+    shutil.copytree(Path(__file__).parent / "stored" / "0.1.0", study.out)
     litter = study.write("out/fits/.half.tmp", "PAR1")
-    assert causalarena.load(study.out).fits == 10
-    assert study.run(replicates=12).fits_run == 2
-    assert not litter.exists()
+    study.sweep("[mean]", "[normal: {n: 5}]", replicates=8, extra="seed: 3")
+    results = study.run()
+    stored = pd.read_csv(Path(__file__).parent / "stored" / "0.1.0.csv").query("label == 'mean' and `scenario.n` == 5")
+    assert list(results.export().estimate[:6]) == pytest.approx(list(stored.estimate))
+    assert (results.fits_run, litter.exists()) == (2, False)
