@@ -13,7 +13,7 @@ from causalarena.plugin.digest import digest
 from causalarena.plugin.discovery import GROUPS
 from causalarena.plugin.freshness import check_fresh
 from causalarena.plugin.sources import ENGINE, Source, is_own, locate
-from causalarena.plugin.syntax import Module, parse
+from causalarena.plugin.syntax import Module
 
 
 @dataclass(frozen=True)
@@ -75,10 +75,9 @@ def _is_reachable(module: str, packages: set[str], names: set[str]) -> bool:
 def _packages(plugin: type[Plugin]) -> set[str]:
     """Those of the plugin's bases and of its distribution, which are its project even when installed."""
     packages = {base.__module__.partition(".")[0] for base in plugin.__mro__ if issubclass(base, Plugin)}
-    for group in GROUPS.values():
-        for point in entry_points(group=group, name=plugin.name):
-            if point.dist and point.module == plugin.__module__:
-                packages.update(file.parts[0].removesuffix(".py") for file in point.dist.files or ())
+    for point in entry_points(name=plugin.name, module=plugin.__module__):
+        if point.dist and point.group in GROUPS.values():
+            packages.update(file.parts[0].removesuffix(".py") for file in point.dist.files or ())
     return packages - {ENGINE}
 
 
@@ -98,6 +97,6 @@ def _read(name: str, sources: dict[str, Source], installed: dict[str, bytes]) ->
     members = vars(sys.modules[name]) if name in sys.modules else {}
     plugins = {key for key, value in members.items() if isinstance(value, type) and issubclass(value, Plugin)}
     try:
-        return [Module(parse(text), spec.parent or "", plugins)]
+        return [Module(text, spec.parent or "", plugins)]
     except SyntaxError as error:
         raise InputError(f"{path}: {describe(error)}") from None

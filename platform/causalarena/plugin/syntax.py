@@ -3,11 +3,14 @@
 import ast
 import sys
 from collections.abc import Iterator
+from dataclasses import dataclass
+from functools import lru_cache
 from importlib.util import resolve_name
 
 from causalarena.plugin.sources import ENGINE
 
 REACHES_ANY_CLASS = {"globals", "eval", "__subclasses__", "__init_subclass__"}
+KEPT_MODULES = 512
 
 
 def parse(source: bytes) -> ast.Module:
@@ -30,18 +33,50 @@ def parse(source: bytes) -> ast.Module:
     return tree
 
 
+@dataclass(frozen=True, eq=False)
+class Statement:
+    node: ast.stmt
+    code: str
+    names: frozenset[str]
+    words: frozenset[str]
+    """By which it could reach into other modules."""
+    modules: frozenset[str]
+    """That it could import."""
+
+
+@lru_cache(KEPT_MODULES)
+def statements_of(source: bytes, package: str) -> tuple[Statement, ...]:
+    """Kept by text, since the plugins of a sweep share most of their modules."""
+    return tuple(_read(statement, package) for statement in _one_import_each(parse(source).body))
+
+
+def _read(statement: ast.stmt, package: str) -> Statement:
+    names, words, modules = set(), set(), set[str]()
+    for node in ast.walk(statement):
+        if isinstance(node, ast.Name):
+            names.add(node.id)
+        elif isinstance(node, ast.Attribute):
+            words.add(node.attr)
+        elif isinstance(node, ast.Constant) and isinstance(node.value, str):
+            words.add(node.value)
+        elif isinstance(node, ast.Import | ast.ImportFrom | ast.Call):
+            modules.update(imports(node, package))
+            if isinstance(node, ast.ImportFrom):
+                words.update(alias.name for alias in node.names)
+    return Statement(statement, ast.unparse(statement), frozenset(names), frozenset(words), frozenset(modules))
+
+
 class Module:
     """A module's statements, less the plugin classes that nothing kept names and the imports that only they need.
 
     So adding an estimator to a file leaves the stored fits of its neighbours valid.
     """
 
-    def __init__(self, tree: ast.Module, package: str, plugins: set[str]) -> None:
-        self._package = package
-        self._statements = list(_one_import_each(tree.body))
-        mentioned = {node.id for node in ast.walk(tree) if isinstance(node, ast.Name)}
-        self._spare = {s: name for s in self._statements if (name := _spare_name(s, plugins, mentioned))}
-        self._kept: set[ast.stmt] = set()
+    def __init__(self, source: bytes, package: str, plugins: set[str]) -> None:
+        self._statements = statements_of(source, package)
+        mentioned = {name for statement in self._statements for name in statement.names}
+        self._spare = {s: name for s in self._statements if (name := _spare_name(s.node, plugins, mentioned))}
+        self._kept: set[Statement] = set()
         self._names: set[str] = set()
 
     def keep_needed(self, reached: set[str], modules: set[str]) -> bool:
@@ -49,31 +84,25 @@ class Module:
 
         Adds the words by which it could reach into other modules to `reached`, and its imports to `modules`.
         """
-        wanted = self._names | reached
+        wanted = self._names | reached | {""}
         anything = not REACHES_ANY_CLASS.isdisjoint(wanted)
         needed = [
             statement
             for statement in self._statements
-            if statement not in self._kept and (anything or self._spare.get(statement, "") in wanted | {""})
+            if statement not in self._kept and (anything or self._spare.get(statement, "") in wanted)
         ]
         self._kept.update(needed)
-        for node in (node for statement in needed for node in ast.walk(statement)):
-            modules.update(imports(node, self._package))
-            if isinstance(node, ast.Name):
-                self._names.add(node.id)
-            elif isinstance(node, ast.Attribute):
-                reached.add(node.attr)
-            elif isinstance(node, ast.Constant) and isinstance(node.value, str):
-                reached.add(node.value)
-            elif isinstance(node, ast.ImportFrom):
-                reached.update(alias.name for alias in node.names)
+        for statement in needed:
+            self._names |= statement.names
+            reached |= statement.words
+            modules |= statement.modules
         if "*" in reached:
             reached |= self._names
         return bool(needed)
 
     @property
     def code(self) -> str:
-        return "\n".join(ast.unparse(statement) for statement in self._statements if statement in self._kept)
+        return "\n".join(statement.code for statement in self._statements if statement in self._kept)
 
 
 def imports(node: ast.AST, package: str) -> Iterator[str]:
@@ -84,8 +113,12 @@ def imports(node: ast.AST, package: str) -> Iterator[str]:
     elif isinstance(node, ast.ImportFrom) and node.level <= len(package and package.split(".")):
         source = resolve_name("." * node.level + (node.module or ""), package)
         yield from (source, *(f"{source}.{alias.name}" for alias in node.names))
-    elif isinstance(node, ast.Call) and ast.unparse(node.func).endswith(("import_module", "__import__")):
+    elif isinstance(node, ast.Call) and _last_name(node.func).endswith(("import_module", "__import__")):
         yield from (str(arg.value) for arg in node.args[:1] if isinstance(arg, ast.Constant))
+
+
+def _last_name(node: ast.expr) -> str:
+    return node.attr if isinstance(node, ast.Attribute) else node.id if isinstance(node, ast.Name) else ""
 
 
 def _one_import_each(statements: list[ast.stmt]) -> Iterator[ast.stmt]:
