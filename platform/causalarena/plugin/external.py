@@ -3,7 +3,7 @@
 import os
 import re
 import sys
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from pathlib import Path
 from typing import Any, ClassVar, Generic
 
@@ -70,3 +70,10 @@ class ExternalEstimator(Estimator[Data], Generic[Data]):
                 elif declared == "helpers" or (SCRIPT.fullmatch(word) and not word.startswith("-")):
                     raise ValueError(f"its {declared} names {word}, but there is no file {path}")
         return carried
+
+
+def missing_program(estimators: Iterable[Estimator]) -> str | None:
+    """Names a program that one of them needs and this machine lacks. That is no failure of the estimator's."""
+    launches = {each._launch: each.name for each in estimators if isinstance(each, ExternalEstimator)}
+    faults = (f"{name} cannot run: {fault}" for launch, name in launches.items() if (fault := launch.fault()))
+    return next(faults, None)

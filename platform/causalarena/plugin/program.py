@@ -3,6 +3,7 @@
 import atexit
 import os
 import shutil
+import socket
 import subprocess
 import sys
 from collections import deque
@@ -32,12 +33,19 @@ class Launch(NamedTuple):
     command: tuple[str, ...]
     files: tuple[tuple[str, bytes], ...]
 
+    def fault(self) -> str | None:
+        """Why this machine cannot start the program, if it cannot."""
+        program = self.command[0]
+        if program.startswith("./") or shutil.which(program):
+            return None
+        return f"{program} is not installed on {socket.gethostname()}, or not on its PATH"
+
 
 class Program:
     def __init__(self, launch: Launch) -> None:
         self.launch, self._name = launch, launch.command[0]
-        if not self._name.startswith("./") and not shutil.which(self._name):
-            raise ProgramError(f"{self._name} is not installed on this machine, or not on its PATH")
+        if fault := launch.fault():
+            raise ProgramError(fault)
         self.folder = Path(mkdtemp(prefix="causalarena-program-"))
         shutil.copy(R_LIBRARY, self.folder)
         for name, contents in launch.files:
