@@ -3,15 +3,21 @@
 Usage: python benchmarks/engine.py [FITS]
 """
 
+import io
 import resource
+import shutil
 import statistics
 import sys
 import tempfile
 import time
+from contextlib import redirect_stdout
+from pathlib import Path
 
 import numpy as np
+import pandas as pd
 
 import causalarena
+from timing import cpu_seconds
 from trivial import Mean, Normal
 
 ROUNDS = 3
@@ -30,8 +36,33 @@ def plain_loop(fits, seed_each):
 def sweep(fits, workers):
     with tempfile.TemporaryDirectory() as out:
         plugins = {"scenarios": [Normal()], "estimators": [Mean()]}
-        results = causalarena.run(**plugins, replicates=fits, workers=workers, out=out, tracking=False, progress=False)
+        views = {"tracking": False, "report": False, "progress": False}
+        results = causalarena.run(**plugins, **views, replicates=fits, workers=workers, out=out)
         assert results.leaderboard().replicates[0] == fits
+
+
+def in_benchopt(fits, resumable):
+    """In this process, with no plots. Without its cache benchopt is quicker, but an interrupted run keeps nothing."""
+    from benchopt.runner import run_benchmark
+
+    with tempfile.TemporaryDirectory() as scratch, redirect_stdout(io.StringIO()):
+        folder = shutil.copytree(Path(__file__).with_name("benchopt_mean"), Path(scratch, "mean"))
+        options = {"plot_result": False, "show_progress": False, "no_cache": not resumable}
+        stored = run_benchmark(folder, n_repetitions=fits, **options)
+        assert pd.read_parquet(stored).objective_estimate.nunique() == fits
+
+
+def cpu_for_a_fit(study, fits, *arguments):
+    """What one more fit costs, without the start and the end of a run."""
+    return (cpu_seconds(study, fits + 1, *arguments) - cpu_seconds(study, 1, *arguments)) / fits
+
+
+def against_benchopt():
+    """CPU seconds for a fit: in benchopt with its cache, without it, and here."""
+    ways = [(in_benchopt, 200, True), (in_benchopt, 200, False), (sweep, 50_000, 0)]
+    for study, _, option in ways:
+        study(1, option)  # imports
+    return np.median([[cpu_for_a_fit(*way) for way in ways] for _ in range(ROUNDS)], axis=0)
 
 
 def seconds(work, *arguments):

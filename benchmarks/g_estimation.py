@@ -51,7 +51,8 @@ def ours(estimator, data, rounds):
     return timed(lambda fresh: estimator.estimate(fresh, Context())[1], data, rounds)
 
 
-def main():
+def against_refits():
+    """For each estimator: its name, the refits' seconds and ours, and the average psi of each."""
     data = Snaftm(blip="II").simulate(Context()).data
     line, square = np.linspace(-1.5, 1.5, 151), np.linspace(-1, 1, 41)
     for estimator, grid, z in (
@@ -60,9 +61,14 @@ def main():
     ):
         plain, (intercept, slope) = timed(lambda fresh, grid=grid, z=z: refitted(fresh, grid, z), data, 3)
         fast, answer = ours(estimator, data, 21)
+        yield estimator.name, plain, fast, (intercept + slope * z.mean(), answer.value)
+
+
+def main():
+    for name, plain, fast, answers in against_refits():
         print(
-            f"{estimator.name}: refits {plain:.3f} s, ours {1e3 * fast:.2f} ms, {plain / fast:.0f} times faster; "
-            f"average psi {intercept + slope * z.mean():.3f} and {answer.value:.3f}"
+            f"{name}: refits {plain:.3f} s, ours {1e3 * fast:.2f} ms, {plain / fast:.0f} times faster; "
+            f"average psi {answers[0]:.3f} and {answers[1]:.3f}"
         )
     print("\nmicroseconds for each person")
     for dropout in (False, True):

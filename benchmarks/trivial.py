@@ -37,3 +37,12 @@ class Busy(Mean):
     def estimate(self, data: Draws, context: Context) -> Estimate:
         sum(i * i for i in range(350_000))
         return super().estimate(data, context)
+
+
+class Shrunk(Estimator[Draws]):
+    name = "shrunk"
+    estimands = ("mean",)
+    factor: float = 0.9
+
+    def estimate(self, data: Draws, context: Context) -> Estimate:
+        return Estimate("mean", self.factor * data.y.mean(), se=data.y.std(ddof=1) / len(data.y) ** 0.5)
