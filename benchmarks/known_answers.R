@@ -37,7 +37,7 @@ ratio <- function(model, outcome, kept, at_risk, both = NULL) {
   model(outcome, c(both, kept), at_risk) / model(outcome, c(both, confounders), at_risk)
 }
 ours <- function(kept) {
-  staying <- ratio(logistic, "dropout", kept, rows$event == 0, "haartind")
+  staying <- ratio(logistic, "dropout", kept, rows$event == 0 & rows$fuptime < max(rows$fuptime), "haartind")
   so_far(ratio(logistic, "haartind", kept, undecided), cumprod) * so_far(staying, cumprod) / staying
 }
 theirs <- so_far(ratio(proportional, "haartind", c("sex", "age"), undecided), cumprod) *

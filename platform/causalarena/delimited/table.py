@@ -115,6 +115,8 @@ def read_table(source: Source, landmarks: Collection[str] = ()) -> Table:
     """`landmarks` are names that the header is likely to hold, which tell it from titles above it."""
     if isinstance(source, pd.DataFrame):
         return Table("the table", _tidied(source))
+    if not isinstance(source, str | os.PathLike):
+        raise InputError(f"a table is a pandas DataFrame or a file's name, not {type(source).__name__}")
     file = Path(os.path.expanduser(source))
     try:
         content = b"" if file.is_dir() else file.read_bytes().removeprefix(codecs.BOM_UTF8)

@@ -49,11 +49,13 @@ class Bootstrap:
     progress: bool
 
     def __post_init__(self) -> None:
-        if not (isinstance(self.level, float) and 0 < self.level < 1):
+        if not (isinstance(self.level, float) and 0.000001 <= self.level <= 0.999999):
             raise InputError(f"level must be a fraction between 0 and 1, such as 0.95, not {self.level!r}")
         if not (isinstance(self.seed, int) and self.seed >= 0):
             raise InputError(f"seed must be a whole number from 0 up, not {self.seed!r}")
-        if self.resamples != 0 and self.resamples not in range(self.fewest, MAX_RESAMPLES + 1):
+        if self.resamples != 0 and not (
+            isinstance(self.resamples, int) and self.fewest <= self.resamples <= MAX_RESAMPLES
+        ):
             raise InputError(
                 f"bootstrap is the number of resamples: from {self.fewest}, the fewest that give a "
                 f"{self.level * 100:g}% interval, to {MAX_RESAMPLES:,}; not {self.resamples!r}"

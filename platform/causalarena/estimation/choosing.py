@@ -5,6 +5,7 @@ from collections import Counter
 from collections.abc import Iterable, Iterator, Mapping
 from contextlib import contextmanager
 from dataclasses import dataclass, replace
+from pathlib import Path
 from typing import Any
 
 from ruamel.yaml import YAML
@@ -41,7 +42,7 @@ def chosen(
 ) -> Iterator[list[Choice]]:
     """In the order given. Plugin files can be imported for as long as the context lasts."""
     document = Document({})
-    with load_plugins(document, list(plugins)) as registry:
+    with load_plugins(document, [plugins] if isinstance(plugins, str | Path) else list(plugins)) as registry:
         entries = list(_entries(estimators))
         if not entries:
             raise InputError("name at least one estimator")

@@ -12,7 +12,7 @@ from causalarena_dashboards.data import write_csv
 
 def output_files(source: Source, *wanted: str | Path | None) -> list[Path | None]:
     """Checked before any work starts, so that neither a long bootstrap nor the table itself can be lost."""
-    table = None if isinstance(source, pd.DataFrame) else Path(os.path.expanduser(source))
+    table = Path(os.path.expanduser(source)) if isinstance(source, str | os.PathLike) else None
     files = [None if file is None else Path(os.path.expanduser(file)) for file in wanted]
     given = [file for file in files if file is not None]
     for file in given:

@@ -48,7 +48,9 @@ def read_visits(
             subgroups |= subgroups_of(name, numbers, MAX_CATEGORIES)
     units = pd.DataFrame({"row": people.table.cells.index[data.row], "id": people.ids.array[data.row], VISIT: visit})
     description = _description(data, names, follow_up is not None or "dropout" in people.roles)
-    return Study(people.table.source, VisitsCohort(data, subgroups), units, description, gaps if names else None)
+    # Shared steps are seeded by the data's contents, so these must keep no trace of the file's order.
+    cohort = VisitsCohort(data.of_people(np.arange(data.is_first.sum())), subgroups)
+    return Study(people.table.source, cohort, units, description, gaps if names else None)
 
 
 def _visits(people: People, terms: dict[str, np.ndarray], follow_up: float | str | None) -> Visits:
