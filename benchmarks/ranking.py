@@ -49,13 +49,26 @@ def findings(studies):
     for kind, errors, se in (("a twin", a, 1), ("an independent equal", b, 1), ("an overconfident twin", a, 0.87)):
         easy = np.where(abs(errors) < np.quantile(abs(errors), 0.96, axis=1, keepdims=True), errors, np.nan)
         yield f"{kind} that fails its hardest 4% is not first alone", ranks(a=(a, 1), b=(easy, se)).a == 1, 0.93
+    # Half the errors would win, so validity decides.
+    hardest = abs(b) > np.quantile(abs(b), 0.955, axis=1, keepdims=True)
+    some_misses = (abs(b) > 0.85 * 1.96) & (c > 0.3)
+    for kind, failed, rival, least in (
+        ("never fails", False, a, 0.85),
+        ("fails its hardest 4.5%", hardest, a, 0.85),
+        ("fails 38% of its misses, rival correlated 0.9", some_misses, 0.9 * b + 0.19**0.5 * a, 0.85),
+        ("fails 38% of its misses, rival independent", some_misses, a, 0),
+    ):
+        picky = np.where(failed, np.nan, b / 2), 0.85 / 2
+        yield f"90% coverage is not first: {kind}", ranks(a=(rival, 1), b=picky).b == 2, least
+    unlucky = np.where(c > 1.88, np.nan, b / 2), 1 / 2
+    yield "95% coverage is first though it fails 3% at random", ranks(a=(a, 1), b=unlucky).b == 1, 0.93
 
 
 def main(studies):
     missed = False
     for finding, happened, least in findings(studies):
         missed |= happened.mean() < least
-        print(f"{finding:68}{happened.mean():7.1%}{'' if happened.mean() >= least else f'  below {least:.0%}'}")
+        print(f"{finding:76}{happened.mean():7.1%}{'' if happened.mean() >= least else f'  below {least:.0%}'}")
     return missed
 
 

@@ -65,7 +65,8 @@ def test_an_export_scores_as_its_folder_does(study):
     ]
     assert_frame_equal(again[shared], results.leaderboard()[shared])
     with pytest.raises(InputError, match="is a results folder, but truth is for a table"):
-        causalarena.leaderboard(study.out, truth=1)
+        causalarena.leaderboard(folder=study.out, truth=1)
+    assert causalarena.load(folder=study.out).fits == results.fits
 
 
 @pytest.mark.parametrize(
@@ -125,6 +126,12 @@ def test_doubtful_pairing_is_pointed_out(study, caplog):
     assert "Rows absent where another estimator has one: 1." in caplog.text
 
 
+def test_a_list_is_chosen_however_it_is_written():
+    table = pd.DataFrame({"replicate": 0, "estimate": [1.0, 2.0], "weights": ["[1.0]", "[1.0, 0.5]"]})
+    results = causalarena.load(table, truth=0, group=["weights"])
+    assert list(results.where(weights="[1,0.5]").leaderboard().bias) == [2]
+
+
 def test_every_table_comes_in_every_format(study):
     file = study.write("fits.csv", CLEAN.replace(",a,", ",a_1,"))
     options = (file, "--truth", 0.5, "--group", "n")
@@ -133,5 +140,5 @@ def test_every_table_comes_in_every_format(study):
     assert max(map(len, text.splitlines())) <= 80
     assert "n=10" not in printed(*options, "--where", "n=20")
     assert "| estimate | 1 | a_1 | 2 | 100% | 100% |" in printed(*options, "--overall", "--format", "markdown")
-    assert r"10 & a\_1 & beats & b &" in printed(*options, "--pairs", "--format", "latex")
+    assert r"10 & a\_1 & sounder than & b &" in printed(*options, "--pairs", "--format", "latex")
     assert len(pd.read_json(io.StringIO(printed(*options, "--pairs", "--format", "json")))) == 4

@@ -1,6 +1,6 @@
 import numpy as np
 import pytest
-from hypothesis import given, settings
+from hypothesis import assume, given, settings
 from hypothesis import strategies as st
 from scipy import stats
 from statsmodels.stats.multitest import multipletests
@@ -74,6 +74,43 @@ def test_failing_on_the_hardest_replicates_gains_nothing(by):
     assert (ranks.picky > ranks.honest).mean() >= 0.9  # nor does it blur a real gap
 
 
+@pytest.mark.parametrize("correlation", [0, 0.9], ids=["its errors stop short", "its rival erred there"])
+def test_failing_where_it_would_miss_does_not_make_an_estimator_valid(correlation):
+    a, b, luck = errors(12, 3, 20, 1000)
+    error = correlation * a + (1 - correlation**2) ** 0.5 * b
+    misses, unlucky = abs(error) > 0.85 * Z, luck > 1.8
+    left_out = np.isnan(without_hardest(error, 0.045)) if correlation == 0 else misses & (luck > 0.35)
+    for picky in ((np.where(left_out, np.nan, error / 2), 0.425), (error / 2, np.where(left_out, np.nan, 0.425))):
+        board = analysis_of({"honest": (a, 1), "picky": picky}).leaderboard().query("label == 'picky'")
+        assert board.coverage.mean() > 0.93
+        assert set(board["rank"]) == {2}
+        assert list(board.hard_failures) == list(left_out.sum(axis=1))
+    ranks = ranks_of({"honest": (a, 1), "unlucky": (np.where(unlucky, np.nan, error / 2), 0.5)})
+    assert (ranks.unlucky == 1).mean() >= 0.9
+
+
+def test_leaving_out_intervals_passes_no_estimator_that_is_more_accurate():
+    a, b, c = errors(13, 3, 4, 400)
+    se = np.c_[[1, 1, 1, 0.7]]
+    analysis = analysis_of({"honest": (a, se), "silent": (2 * b, np.nan), "sharp": (c / 2, np.nan)})
+    assert list(analysis.where(cell=3).leaderboard().label) == ["sharp", "honest", "silent"]
+    assert analysis.overall()[["label", "rank"]].to_numpy().tolist() == [["sharp", 1], ["honest", 2], ["silent", 3]]
+    assert list(analysis.overall("interval_score")["rank"]) == [1, 2, 2]
+    assert analysis.overall("interval_score").label[0] == "honest"
+    assert analysis.where(cell=3).pairs().query("label == 'sharp'").by_validity.all()
+
+
+def test_a_cell_in_which_all_fail_leaves_the_others_scores():
+    error = errors(14, 3, 100) * np.c_[[1, 1, np.nan]]
+    overall = analysis_of({"a": (error, 1), "b": (2 * error, 2)}).overall()
+    assert overall[["valid_share", "relative_score"]].to_numpy().ravel() == pytest.approx([2 / 3, 1, 2 / 3, 2])
+
+
+def test_a_measure_that_nobody_has_ranks_nobody():
+    with pytest.raises(InputError, match="no estimator has a value of coverage"):
+        board_of({"a": (errors(15, 10), np.nan)}, by="coverage")
+
+
 def test_a_few_failures_do_not_sink_a_much_better_estimator():
     a, b, luck = errors(5, 3, 500)
     board = board_of({"good": (np.where(luck < 2, a, np.nan), 1), "poor": (2 * b, 2)})
@@ -114,13 +151,15 @@ def test_ranks_keep_their_promises_in_any_order_and_unit(seed, n, by, unit):
     }
     table = table_of(methods, truth=2.0)
     analysis = read_fits(table, group=["cell"])
+    assume(by is None or analysis.leaderboard()[by].notna().any())
     board, pairs = analysis.leaderboard(by), analysis.pairs(by)
     ranks = board.set_index(["scenario.cell", "label"])["rank"]
     for pair in pairs[pairs.outcome == "wins"].to_dict("records"):
         assert ranks[pair["scenario.cell"], pair["label"]] < ranks[pair["scenario.cell"], pair["rival"]]
     for _, cell in board.groupby("scenario.cell"):
         assert list(cell["rank"]) == list(cell["rank"].rank(method="min"))
-        assert by or list(cell.verdict) == sorted(cell.verdict, reverse=True)  # valid, under-covers, fails
+        verdicts = cell.verdict[(cell.intervals > 0) | (cell.verdict == "fails")]
+        assert by or list(verdicts) == sorted(verdicts, reverse=True)  # valid, under-covers, fails
     table[["estimate", "se", "truth"]] *= unit
     again = read_fits(table.sample(frac=1, random_state=0), group=["cell"])
     assert again.leaderboard(by).set_index(["scenario.cell", "label"])["rank"].to_dict() == ranks.to_dict()

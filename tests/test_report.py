@@ -12,7 +12,10 @@ from causalarena_dashboards import page as pages
 from causalarena_dashboards import samples
 from causalarena_dashboards.charts import CHARTS
 from causalarena_dashboards.grid import Grid
+from causalarena_dashboards.summary import records
+from causalarena_dashboards.verdict import _headline
 from conftest import Study
+from studies import analysis_of
 
 MARKUP = "<img src=x onerror=alert(1)></script>\"'&amp;"
 
@@ -101,6 +104,22 @@ def test_the_verdict_says_who_is_invalid_where(page):
     verdict = page.locator("#verdict").inner_text()
     assert "mean(se_factor=0.3)\nunder-covers everywhere" in verdict
     assert "faulty\nfails everywhere" in verdict
+
+
+A, B = np.random.default_rng(0).normal(size=(2, 3, 200))
+
+
+@pytest.mark.parametrize(
+    "a, b, headline",
+    [
+        ((A, np.nan), (2 * B, 1), "a ranks first across 3 cells. a gives no intervals. No estimator with intervals is"),
+        ((A, np.nan), (2 * B, np.nan), "a ranks first across 3 cells. There are no intervals, so coverage is untested"),
+        ((2 * A, 2), (B + np.c_[[0, 0, 2]], 1), "a ranks first across 3 cells. b is first more often, but valid in"),
+        ((A * np.nan, 1), (B * np.nan, 1), "No estimator has a score to rank by."),
+    ],
+)
+def test_the_headline_claims_no_more_than_is_known(a, b, headline):
+    assert _headline(records(analysis_of({"a": a, "b": b}).overall()), 3).startswith(headline)
 
 
 def test_the_reports_sweep_file_repeats_the_study(page, results):

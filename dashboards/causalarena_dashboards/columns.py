@@ -8,6 +8,8 @@ import pandas as pd
 from causalarena_dashboards import summary
 from causalarena_dashboards.summary import Row
 
+VERBS = {("tie", False): "ties", ("wins", False): "beats", ("wins", True): "sounder than"}
+
 
 class Column(NamedTuple):
     heading: str
@@ -45,20 +47,17 @@ def of_board(board: pd.DataFrame) -> list[Column]:
 
 def of_overall(overall: pd.DataFrame) -> list[Column]:
     rows = summary.records(overall)
-    # Such an estimator is valid only in that nothing refutes it.
-    untested = (overall.intervals == 0) & (overall.valid_share > 0)
-    untested &= overall.groupby("estimand").intervals.transform("max") > 0
-    remarks = ["no intervals" if lacking else "" for lacking in untested]
+    valid = _share(rows, "valid_share", "valid in")
+    texts = ["no intervals" if summary.untested(row) else text for row, text in zip(rows, valid.texts, strict=True)]
     score = "gap" if overall.gap.notna().any() else "relative_score"
     return [
         setting(rows, "estimand"),
         _rank(rows, ["estimand"], "#"),
         setting(rows, "label", "estimator"),
         setting(rows, "cells"),
-        _share(rows, "valid_share", "valid in"),
+        valid._replace(texts=texts),
         _share(rows, "first_share", "first in"),
         measure(rows, score)._replace(heading="gap to best" if score == "gap" else "score / best"),
-        *([Column("", remarks)] if any(remarks) else []),
     ]
 
 
@@ -70,7 +69,7 @@ def of_pairs(pairs: pd.DataFrame) -> list[Column]:
     return [
         *(setting(rows, name) for name in summary.contest_columns(pairs) if pairs[name].nunique(dropna=False) > 1),
         setting(rows, "label", "estimator"),
-        Column("", ["beats" if row["outcome"] == "wins" else "ties" for row in rows]),
+        Column("", [VERBS[row["outcome"], row["by_validity"]] for row in rows]),
         setting(rows, "rival"),
         measure(rows, "gap"),
         Column("p", [f"{value:.3f}" if value >= 0.001 else "<0.001" for value in p], p),

@@ -65,6 +65,8 @@ def remarks(row: Row) -> list[str]:
         said.append(f"failed in {row['failed']:,} of {row['replicates']:,}")
     if 0 < row["intervals"] < answered:
         said.append(f"no interval in {answered - row['intervals']:,}")
+    if row["hard_failures"]:
+        said.append("counted as misses")
     if row["unbounded"]:
         said.append(f"unbounded in {row['unbounded']:,}")
     if row["outliers"]:
@@ -80,6 +82,11 @@ def remarks(row: Row) -> list[str]:
 
 def coverage_remark(row: Row) -> str:
     return "under-covers" if row["verdict"] == "under-covers" else "over-covers" if row["over_covers"] else ""
+
+
+def untested(standing: Row) -> bool:
+    """Whether an estimator is valid across cells only in that it has no coverage to refute."""
+    return not standing["intervals"] and standing["valid_share"] == 1
 
 
 def rank_marks(rows: list[Row], within: list[str]) -> list[str]:

@@ -49,15 +49,34 @@ def _headline(overall: list[summary.Row], cells: int) -> str:
     first, shared = [row for row in overall if row["rank"] == 1], overall[0]["cells"]
     if not first:
         return "No cell was run by every estimator, so there is no ranking across cells."
-    *others, last = (row["label"] for row in first)
-    winners = f"{', '.join(others)} and {last} share first place" if others else f"{last} ranks first"
+    if first[0]["relative_score"] is None and first[0]["gap"] is None:
+        return "No estimator has a score to rank by."
+    winners = _listed(first) + (" share first place" if first[1:] else " ranks first")
     scope = "" if cells == 1 else f" across {'the ' * (shared < cells)}{shared} cell{'s' * (shared > 1)}"
     scope += " that all have run" * (shared < cells)
     if len(overall) == 1:
-        winners, scope = f"{last} is the only estimator", ""
-    most_valid = max(row["valid_share"] for row in overall)
-    warning = "" if most_valid == 1 else " No estimator is valid" + (" in every cell." if most_valid else ".")
-    return f"{winners}{scope}.{warning}"
+        winners, scope = f"{_listed(first)} is the only estimator", ""
+    return " ".join([f"{winners}{scope}.", *_warnings(overall, first)])
+
+
+def _warnings(overall: list[summary.Row], first: list[summary.Row]) -> Iterator[str]:
+    tested = [row for row in overall if not summary.untested(row)]
+    if not any(row["intervals"] for row in overall) and len(tested) < len(overall):
+        yield "There are no intervals, so coverage is untested."
+        return
+    if untested := [row for row in first if summary.untested(row)]:
+        yield f"{_listed(untested)} give{'s' * (len(untested) == 1)} no intervals."
+    most_firsts, share = max(row["first_share"] for row in first), first[-1]["valid_share"]
+    if brittle := [row for row in overall if row["first_share"] > most_firsts and row["valid_share"] < share]:
+        yield f"{_listed(brittle)} {'are' if brittle[1:] else 'is'} first more often, but valid in fewer cells."
+    if (most_valid := max(row["valid_share"] for row in tested)) < 1:
+        which = " with intervals" * (len(tested) < len(overall))
+        yield f"No estimator{which} is valid{' in every cell' * (most_valid > 0)}."
+
+
+def _listed(rows: list[summary.Row]) -> str:
+    *others, last = (row["label"] for row in rows)
+    return f"{', '.join(others)} and {last}" if others else last
 
 
 def failures(findings: Findings) -> pd.DataFrame:

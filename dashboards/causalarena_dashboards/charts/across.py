@@ -9,7 +9,7 @@ from causalarena_dashboards.charts import parts
 from causalarena_dashboards.charts.parts import calculated, category, layer, number
 from causalarena_dashboards.figure import BLUE, GREY, ORANGE, Spec, values
 from causalarena_dashboards.findings import Findings
-from causalarena_dashboards.summary import AGREEMENT
+from causalarena_dashboards.summary import AGREEMENT, records, untested
 
 WIDTH, HEIGHT, LINE, MARGIN = 640, 360, 12, 14
 
@@ -34,9 +34,11 @@ def time(findings: Findings, estimand: str) -> Spec:
     seconds = (entries.seconds + entries.get("shared_seconds", 0)).groupby(entries.label).mean()
     score = "gap" if overall.gap.notna().any() else "relative_score"
     points = overall[overall.estimand == estimand].assign(seconds=lambda table: table.label.map(seconds))
-    points = points.loc[(points.seconds > 0) & np.isfinite(points[score]), ["label", "seconds", score, "valid_share"]]
+    points = points[(points.seconds > 0) & np.isfinite(points[score])]
+    kinds = ["valid in every cell", "invalid somewhere", "no intervals"]
+    valid = [kinds[2 if untested(row) else row["valid_share"] < 1] for row in records(points)]
+    points = points[["label", "seconds", score]].assign(valid=valid)
     logs = score == "relative_score" and points[score].min() > 0
-    points["valid"] = np.where(points.valid_share == 1, "valid in every cell", "invalid somewhere")
     across, x_scale = _placed(points.seconds, WIDTH, True)
     up, y_scale = _placed(points[score], HEIGHT, logs)
     sides, heights = _labelled(across, up, points.label)
@@ -44,9 +46,8 @@ def time(findings: Findings, estimand: str) -> Spec:
 
     x_axis = number("seconds", "seconds per fit, with shared steps", scale=x_scale, axis={"format": "~g"})
     where = {"x": x_axis, "y": number(score, f"{parts.name(score)}, mean over cells", scale=y_scale)}
-    kinds = ["valid in every cell", "invalid somewhere"]
-    colour = category("valid", scale={"domain": kinds, "range": [BLUE, ORANGE]})
-    shape = category("valid", scale={"domain": kinds, "range": ["circle", "triangle-down"]})
+    colour = category("valid", scale={"domain": kinds, "range": [BLUE, ORANGE, GREY]})
+    shape = category("valid", scale={"domain": kinds, "range": ["circle", "triangle-down", "square"]})
     left, top = {"expr": "datum.left"}, {"expr": "datum.top"}
     align = {"expr": "datum.side > 0 ? 'left' : 'right'"}
     leader = {"x2": {"value": {"expr": "datum.left - 2 * datum.side"}}, "y2": {"value": top}}

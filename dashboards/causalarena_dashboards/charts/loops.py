@@ -6,21 +6,25 @@ from causalarena_dashboards.figure import FAINT, GREY, Spec
 from causalarena_dashboards.findings import Findings
 from causalarena_dashboards.grid import Grid
 
-LINES = 5
-"""More in one panel cannot be told apart."""
+DASHES = [[1, 0], [8, 3], [4, 3], [14, 4], [2, 3]]
+"""One for each line of a panel, as more cannot be told apart. Lines that coincide show through each other's gaps."""
 RUNG = 36
 
 
 def loop(findings: Findings, estimand: str, measure: str) -> Spec:
     labels, grid = findings.labels(estimand, measure), findings.grids[estimand]
-    size = parts.panel_columns(len(labels), LINES)
+    size = parts.panel_columns(len(labels), len(DASHES))
     y = number(measure, parts.name(measure), scale=_scale(findings, estimand, measure))
     values, target = findings.values(estimand, measure), parts.target(measure, findings.level)
     ends = [float(values.min()), float(values.max()), *([] if target is None else [target])]
     y["scale"]["domain"] = [min(ends), max(ends)]  # the same in every panel
     panels = []
     for some in (labels[start : start + size] for start in range(0, len(labels), size)):
-        own = category("label", scale={"domain": some}, legend={"symbolType": "stroke", "symbolSize": 500})
+        legend = {"symbolType": "stroke", "symbolSize": 700}
+        own = {
+            "color": category("label", scale={"domain": some}, legend=legend),
+            "strokeDash": category("label", scale={"domain": some, "range": DASHES}, legend=legend),
+        }
         # A cell without a value breaks the line.
         gaps = {
             "impute": measure,
@@ -30,16 +34,19 @@ def loop(findings: Findings, estimand: str, measure: str) -> Spec:
             "value": None,
         }
         style = {"strokeWidth": 1.6, "invalid": "break-paths-filter-domains"}
-        lines = layer("line", style, [gaps, *_steps()], x=_x(grid, "edge"), y=y, color=own, order=number("turn"))
+        line = layer("line", style, [gaps, *_steps()], x=_x(grid, "edge"), y=y, order=number("turn"), **own)
+        # The solid line goes underneath.
+        solid = {"field": "label", "equal": some[0]}
+        lines = [line | {"transform": [{"filter": kept}, *line["transform"]]} for kept in (solid, {"not": solid})]
         hints = layer("point", {"opacity": 0}, x=_x(grid), y=y, tooltip=parts.tooltip(measure))
         panels.append(
             {
                 "transform": [{"filter": {"field": "label", "oneOf": some}}],
                 "height": 260 if size == len(labels) else 170,
-                "layer": [*parts.guide("y", target), lines, hints],
+                "layer": [*parts.guide("y", target), *lines, hints],
             }
         )
-    return _above_ladder(grid, panels) | {"resolve": {"scale": {"color": "independent"}}}
+    return _above_ladder(grid, panels) | {"resolve": {"scale": {"color": "independent", "strokeDash": "independent"}}}
 
 
 def profile(findings: Findings, estimand: str, measure: str) -> Spec:

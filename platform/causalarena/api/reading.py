@@ -28,7 +28,7 @@ def with_caveats(results: Loaded) -> Loaded:
 
 
 def load(
-    source: Source,
+    folder: Source,
     *,
     truth: float | None = None,
     columns: Columns | None = None,
@@ -36,7 +36,7 @@ def load(
     level: float | None = None,
     df: float | str | None = None,
 ) -> Analysis:
-    """Open a results folder, or a table of fits from other software: a CSV or Parquet file, or a DataFrame.
+    """Open a results folder, or in its place a table of fits from other software: CSV, Parquet or a DataFrame.
 
     The options describe such a table. `columns` maps roles to its names, `group` names the columns that tell
     scenarios apart, and `truth` stands in for a column of true values. Where the table has SEs and no limits,
@@ -44,35 +44,35 @@ def load(
     """
     options = {"truth": truth, "columns": columns or None, "group": group or None, "level": level, "df": df}
     given = [name for name, value in options.items() if value is not None]
-    if not isinstance(source, pd.DataFrame):
-        path = Path(os.path.expanduser(source))
-        if "://" in str(source) or (path / "causalarena.json").exists():
+    if not isinstance(folder, pd.DataFrame):
+        path = Path(os.path.expanduser(folder))
+        if "://" in str(folder) or (path / "causalarena.json").exists():
             if given:
-                raise InputError(f"{source} is a results folder, but {given[0]} is for a table from other software")
-            return with_caveats(Results(os.fspath(source)))
+                raise InputError(f"{folder} is a results folder, but {given[0]} is for a table from other software")
+            return with_caveats(Results(os.fspath(folder)))
         if not given and (path.is_dir() or not path.exists()) and path.suffix.lower() not in (".csv", ".parquet"):
             raise InputError(f"{path} is not a results folder: it has no causalarena.json")
-    return with_caveats(read_fits(source, truth, columns, group, 0.95 if level is None else level, df))
+    return with_caveats(read_fits(folder, truth, columns, group, 0.95 if level is None else level, df))
 
 
 def leaderboard(
-    source: Source,
+    folder: Source,
     *,
     by: str | None = None,
     reference: str | None = None,
     where: Mapping[str, Any] | None = None,
     **table: Any,
 ) -> pd.DataFrame:
-    """Scores and ranks for each cell, estimand and estimator. `source` and the other options are those of `load`.
+    """Scores and ranks for each cell, estimand and estimator. `folder` and the other options are those of `load`.
 
     `by` ranks on another measure. `reference` is the label that `relative_precision` compares with. `where` keeps
     the fits that have one of the given values in each column.
     """
-    return load(source, **table).where(where).leaderboard(by, reference)
+    return load(folder, **table).where(where).leaderboard(by, reference)
 
 
 def report(
-    source: Source,
+    folder: Source,
     *,
     out: str | Path | None = None,
     by: str | None = None,
@@ -81,9 +81,9 @@ def report(
     **table: Any,
 ) -> Path:
     """Write the report, and return its path. By default that is report.html in the folder, or beside the table."""
-    results = load(source, **table)
-    if out is None and not isinstance(results, Results) and not isinstance(source, pd.DataFrame):
-        out = Path(source).with_name(f"{Path(source).stem}-{REPORT}")
+    results = load(folder, **table)
+    if out is None and not isinstance(results, Results) and not isinstance(folder, pd.DataFrame):
+        out = Path(folder).with_name(f"{Path(folder).stem}-{REPORT}")
     return results.where(where).report(out, by=by, reference=reference)
 
 

@@ -57,4 +57,6 @@ def _same(own: Any, asked: Any) -> bool:
     with suppress(TypeError, ValueError):
         if not isinstance(own, str):
             return own == asked or own == float(asked)
+        if own.startswith(("[", "{")) and json.loads(own) == (json.loads(asked) if isinstance(asked, str) else asked):
+            return True
     return str(own) in (str(asked), json.dumps(asked, default=str))

@@ -39,6 +39,7 @@ def measured(
     measures |= {column: entries.mean(fits[column]) for column in diagnostics}
 
     low, middle, high = (entries.each(quartile) for quartile in entries.quantiles(fits.error, 0.25, 0.5, 0.75))
+    deviations = np.abs(fits.error - middle)
     counts = {
         "replicates": fits.attempted,
         "failed": fits.failed,
@@ -46,7 +47,7 @@ def measured(
         "scenario_errors": rows.status == "scenario_error",
         "intervals": rows.lower.notna(),
         "unbounded": np.isinf(fits["upper"] - fits["lower"]),
-        "outliers": (np.abs(fits.error - middle) > FAR_OUT * (high - low)) & (high > low),
+        "outliers": (deviations > FAR_OUT * (high - low)) & (high > low),
         "unpaired": unpaired,
     }
     columns = {name: entries.sum(np.asarray(counted)).astype(int) for name, counted in counts.items()}
@@ -56,7 +57,7 @@ def measured(
     columns |= {f"median_{name}": entries.quantiles(fits[name], 0.5)[0] for name in ("estimate", "se")}
 
     board = pd.DataFrame(columns)
-    judged = validity(board, fits.contests, level)
+    judged = validity(board, fits, deviations, level)
     board = pd.concat([fits.keys, judged.pop("verdict"), board, judged], axis=1)
     board["reference"] = (
         pd.Series(labels, dtype="str").take(board.method).reset_index(drop=True).reindex(references).array

@@ -32,3 +32,19 @@ class Fits:
 
     def __getitem__(self, column: str) -> np.ndarray:
         return self.rows[column].to_numpy()
+
+
+class Table:
+    """A contest's fits, with a row for each entry and a column for each replicate."""
+
+    def __init__(self, fits: Fits, members: slice, entries: np.ndarray) -> None:
+        self._fits = slice(fits.entries.edges[members.start], fits.entries.edges[members.stop])
+        self.replicates, columns = np.unique(fits["replicate"][self._fits], return_inverse=True)
+        self._places = fits.entries.codes[self._fits] - members.start, columns
+        self._shape, self._kept = (members.stop - members.start, len(self.replicates)), entries - members.start
+        self.attempted = self.of(fits.attempted) == 1
+
+    def of(self, values: np.ndarray) -> np.ndarray:
+        table = np.full(self._shape, np.nan)
+        table[self._places] = values[self._fits]
+        return table[self._kept]

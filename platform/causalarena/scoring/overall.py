@@ -34,14 +34,20 @@ def _standings(board: pd.DataFrame, contests: list[Contest]) -> pd.DataFrame:
     verdicts = board.verdict.to_numpy()[entries]
     gated, ranks = np.array([c.gated for c in shared]), np.array([c.ranks for c in shared])
     # Among many cells a sound estimator is now and then called invalid. That costs its lead, but not a tie.
-    firm = (verdicts == "fails") | (board.coverage_p.to_numpy()[entries] * len(shared) < validity.SIGNIFICANCE)
+    under = gated & (verdicts == "under-covers")
+    firm = ~under | (board.coverage_p.to_numpy()[entries] * len(shared) < validity.SIGNIFICANCE)
     invalid, surely_invalid = gated.sum(axis=0), (gated & firm).sum(axis=0)
 
-    score, pseudo_values = _mean_score(shared)
+    # A cell in which nobody has a score would make every mean infinite.
+    scored = [contest for contest in shared if not np.isnan(contest.losses).all()]
+    score, pseudo_values = _mean_score(scored or shared)
     pairs = adjusted(compare(pseudo_values, np.zeros(pseudo_values.shape, dtype=bool)), surely_invalid)
     better = (pairs.gap < 0) & (pairs.p < SIGNIFICANCE)
     # Infinite and wild means defeat that test, so beating a rival in most cells counts too.
-    better |= (score[:, None] <= score) & (np.mean([c.beats for c in shared], axis=0) > 0.5)
+    better |= (score[:, None] <= score) & (np.mean([c.beats for c in scored or shared], axis=0) > 0.5)
+    intervals = board.intervals.to_numpy()[entries].sum(axis=0)
+    invalid = validity.held_back(invalid, under.sum(axis=0), better, intervals == 0)
+    surely_invalid = validity.held_back(surely_invalid, (under & firm).sum(axis=0), better, intervals == 0)
     beats = (invalid[:, None] <= invalid) & better
     beats |= (invalid[:, None] < invalid) & (surely_invalid[:, None] < surely_invalid)
 
@@ -49,11 +55,12 @@ def _standings(board: pd.DataFrame, contests: list[Contest]) -> pd.DataFrame:
     table = table.assign(
         rank=shared_ranks(beats, invalid),
         valid_share=(verdicts == "valid").mean(axis=0),
-        intervals=board.intervals.to_numpy()[entries].sum(axis=0),
+        intervals=intervals,
         first_share=((ranks == 1) & ~gated).mean(axis=0),
         ranked_by=" or ".join(sorted({contest.measure for contest in shared})),
     )
-    table[name], table[f"{name}_mcse"] = score, pd.DataFrame(pseudo_values).sem(axis=1)
+    if scored:
+        table[name], table[f"{name}_mcse"] = score, pd.DataFrame(pseudo_values).sem(axis=1)
     return table.take(np.lexsort((ranks.mean(axis=0), score, invalid, table["rank"])))
 
 

@@ -7,15 +7,17 @@ from functools import cache
 import numpy as np
 import pandas as pd
 
-from causalarena.scoring.fits import Fits
+from causalarena.scoring.fits import Fits, Table
 from causalarena.scoring.losses import ROOTS, SIZES, losses
 from causalarena.scoring.pairs import Intervals, Pairs, compare, holm
-from causalarena.scoring.validity import nearly_valid_over
+from causalarena.scoring.validity import held_back, nearly_valid_over
 
 SIGNIFICANCE = 0.03
 """With the 1% of the test of coverage, equals are parted in fewer than 1 study in 20."""
 REWARD_OVERCONFIDENCE = ("interval_score", "width", "model_se", "power")
 TIE_BREAKS = {"interval_score": "rmse", "rmse": "interval_score"}
+UNDER_COVERS, FAILS = 1, 3
+"""Tiers below the valid. Each is followed by one for those that lack the measure."""
 
 
 @dataclass(frozen=True)
@@ -24,12 +26,14 @@ class Contest:
     """The rows of the board that took part."""
     measure: str
     gated: np.ndarray
-    """Which of them rank below all valid ones."""
+    """Which of them are invalid in a way that counts, or lack the measure."""
     replicates: np.ndarray
     losses: np.ndarray
     failed: np.ndarray
     pairs: Pairs
     """On the measure's own scale, with adjusted p-values."""
+    sounder: np.ndarray
+    """Which beat which on validity, whatever their scores."""
     beats: np.ndarray
     ranks: np.ndarray
     best: int
@@ -44,35 +48,37 @@ class Contest:
 def contests(fits: Fits, board: pd.DataFrame, level: float, by: str | None) -> Iterator[Contest]:
     """`board` has the verdicts, and the measure that ranks each entry."""
     losses_on = cache(lambda measure: losses(fits, board, measure, level))
-    gated = (board.verdict == "under-covers") & (by is None or by in REWARD_OVERCONFIDENCE)
-    tiers = np.select([board.verdict == "fails", gated], [2, 1], 0)
+    overconfident = (board.verdict == "under-covers") & (by is None or by in REWARD_OVERCONFIDENCE)
+    tiers = np.select([board.verdict == "fails", overconfident], [FAILS, UNDER_COVERS], 0)
     attempted, widths, measures = (board[column].to_numpy() for column in ("replicates", "width", "ranked_by"))
-    coverage = board[["coverage", "coverage_mcse", "coverage_p"]].to_numpy().T
+    coverage = board[["coverage", "intervals", "hard_failures", "coverage_p"]].to_numpy().T
 
     def contest(members: slice) -> Contest:
         entries = members.start + np.flatnonzero(attempted[members])
-        grid = _Grid(fits, members, entries)
+        table = Table(fits, members, entries)
 
         def compared(measure: str) -> tuple[np.ndarray, np.ndarray, Pairs]:
-            values = grid.of(losses_on(measure))
-            failed = grid.attempted & np.isnan(values) & ~np.isnan(values).all(axis=1, keepdims=True)
+            values = table.of(losses_on(measure))
+            failed = table.attempted & np.isnan(values) & ~np.isnan(values).all(axis=1, keepdims=True)
             intervals = None
             if measure == "interval_score":
-                intervals = Intervals(widths[entries], grid.of(fits.error), 2 / (1 - level))
+                intervals = Intervals(widths[entries], table.of(fits.error), 2 / (1 - level))
             return values, failed, compare(values, failed, intervals)
 
         measure = measures[members.start]
         values, failed, pairs = compared(measure)
-        tier = 2 * tiers[entries] + np.isnan(values).all(axis=1)
+        # Lacking the measure ranks below under-covering, or leaving out intervals would pay.
+        tier = np.where(np.isnan(values).all(axis=1), np.maximum(tiers[entries], UNDER_COVERS) + 1, tiers[entries])
         pairs = adjusted(_rooted(pairs) if measure in ROOTS else pairs, tier)
-        under = tiers[entries] == 1
-        sounder = (tier[:, None] < tier) | (under[:, None] & under & nearly_valid_over(*coverage[:, entries]))
         better = _better(pairs, tier, None if by else lambda: compared(TIE_BREAKS[measure])[2])
+        gated, under = tier > 0, tier == UNDER_COVERS
+        tier = held_back(tier, under * UNDER_COVERS, better, np.isnan(widths[entries]))
+        sounder = (tier[:, None] < tier) | (under[:, None] & under & nearly_valid_over(*coverage[:, entries]))
         beats = sounder | (better & ~sounder.T)
         ranks = shared_ranks(beats, tier)
         behind = np.nan_to_num(pairs.gap[:, ranks == 1], posinf=np.inf).max(axis=1)
         best = int(np.lexsort((behind, ranks))[0])
-        return Contest(entries, measure, tiers[entries] > 0, grid.replicates, values, failed, pairs, beats, ranks, best)
+        return Contest(entries, measure, gated, table.replicates, values, failed, pairs, sounder, beats, ranks, best)
 
     return (contest(members) for members in fits.contests.slices() if attempted[members].any())
 
@@ -117,19 +123,3 @@ def _rooted(pairs: Pairs) -> Pairs:
     root = np.sqrt(pairs.loss)
     slope = np.where(np.isfinite(pairs.gap) & (root + root.T > 0), root + root.T, 1)
     return pairs._replace(loss=root, gap=pairs.gap / slope, mcse=pairs.mcse / slope)
-
-
-class _Grid:
-    """A contest's fits, with a row for each entry and a column for each replicate."""
-
-    def __init__(self, fits: Fits, members: slice, entries: np.ndarray) -> None:
-        self._fits = slice(fits.entries.edges[members.start], fits.entries.edges[members.stop])
-        self.replicates, columns = np.unique(fits["replicate"][self._fits], return_inverse=True)
-        self._places = fits.entries.codes[self._fits] - members.start, columns
-        self._shape, self._kept = (members.stop - members.start, len(self.replicates)), entries - members.start
-        self.attempted = self.of(fits.attempted) == 1
-
-    def of(self, values: np.ndarray) -> np.ndarray:
-        grid = np.full(self._shape, np.nan)
-        grid[self._places] = values[self._fits]
-        return grid[self._kept]

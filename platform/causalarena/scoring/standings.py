@@ -20,6 +20,8 @@ class Standings:
     def __init__(self, fits: Fits, measured: pd.DataFrame, level: float, by: str | None = None) -> None:
         if by is not None and by not in MEASURES:
             raise InputError(unknown("measure", by, MEASURES))
+        if by is not None and fits.ok.any() and measured[by].isna().all():
+            raise InputError(f"no estimator has a value of {by} to rank by")
         self._measured = measured.assign(ranked_by=by or default_measure(measured, fits))
         self._contests = list(contests(fits, self._measured, level, by))
 
@@ -39,9 +41,10 @@ class Standings:
     @cached_property
     @np.errstate(all="ignore")
     def pairs(self) -> pd.DataFrame:
-        names = ["entry", "rival_entry", "paired", "gap", "gap_mcse", "p_value", "win_share", "outcome"]
+        names = ["entry", "rival_entry", "paired", "gap", "gap_mcse", "p_value", "win_share", "by_validity", "outcome"]
         values = np.hstack([np.zeros((len(names), 0)), *map(_pairs_of, self._contests)])
         pairs = pd.DataFrame(values.T, columns=names).astype(dict.fromkeys([*names[:3], "outcome"], int))
+        pairs["by_validity"] = pairs.by_validity > 0
         table = self._measured[["cell", "method", "estimand", "ranked_by"]].take(pairs.entry).reset_index(names="entry")
         table.insert(4, "rival", self._measured.method.to_numpy()[pairs.rival_entry])
         table.insert(5, "outcome", pd.Series(np.array(["tie", "wins", "loses"])[pairs.outcome], dtype="str"))
@@ -55,5 +58,5 @@ def _pairs_of(contest: Contest) -> np.ndarray:
     win_share = 0.5 + (ahead - ahead.T) / (2 * met @ met.T) + (np.nan if contest.measure in LINEARISED else 0)
     pairs, outcome = contest.pairs, contest.beats * 1 - contest.beats.T
     a, b = np.nonzero(~np.eye(len(losses), dtype=bool))
-    squares = pairs.paired, pairs.gap, pairs.mcse, pairs.p, win_share, outcome
+    squares = pairs.paired, pairs.gap, pairs.mcse, pairs.p, win_share, contest.sounder | contest.sounder.T, outcome
     return np.array([contest.entries[a], contest.entries[b], *(square[a, b] for square in squares)])
