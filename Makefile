@@ -14,6 +14,7 @@ test: install
 	$(BIN)/pytest --numprocesses 2 --dist loadfile
 
 bench: install
+	$(BIN)/pip install --quiet --constraint constraints.txt --editable '.[bench]'
 	$(BIN)/python benchmarks/ratios.py
 
 wheel: install

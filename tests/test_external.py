@@ -120,6 +120,7 @@ def test_a_programs_failures_are_stored_and_spare_the_next_fit(outside):
     assert fits.status.agg(set).tolist() == [{"error"}] * 3 + [{"not_applicable"}, {"ok"}]
     causes = ("status 3. out of cheese", "wrote no estimates.csv", "no luck", "too high")
     assert all(cause in message for cause, message in zip(causes, fits.message.first(), strict=False))
+    assert fits.message.first()["refuse"] == "no luck"
 
 
 def test_an_edit_to_the_script_repeats_its_fits(outside):
@@ -135,9 +136,23 @@ def test_the_script_travels_inside_the_estimator(outside):
         assert pickle.loads(packed).estimate(np.array([2.5]), Context())[0].value == 2.5
 
 
-def test_a_missing_script_is_refused_and_a_missing_program_is_named(outside):
+@pytest.mark.parametrize("workers", [0, 1])
+def test_a_missing_program_is_refused_before_any_fit(outside, workers):
     outside.edit("outside.py", "'sh'", "'no-such-language'")
-    assert "no-such-language is not installed" in outside.run().export().message[0]
+    outside.edit("study.yaml", "[outside]", "[mean, outside]")
+    with pytest.raises(InputError, match="outside cannot run: no-such-language is not installed"):
+        outside.run(workers=workers)
+    assert not list(outside.out.rglob("*.parquet"))
+
+
+def test_stored_fits_need_no_program(outside, monkeypatch):
+    outside.run()
+    monkeypatch.setenv("PATH", "")
+    outside.edit("study.yaml", "[outside]", "[mean, outside]")
+    assert outside.run().fits_run == 4
+
+
+def test_a_missing_script_is_refused(outside):
     (outside.folder / "fit.sh").unlink()
     with pytest.raises(InputError, match=r"its command names fit\.sh, but there is no file"):
         outside.run()

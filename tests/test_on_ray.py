@@ -119,3 +119,20 @@ def test_a_plugin_that_cannot_travel_changes_nothing(study):
     with pytest.raises(causalarena.InputError, match="cannot be sent to a worker"):
         study.run(workers=1, scenarios=[Locked()], estimators=[Zero()])
     assert causalarena.load(study.out).fits == 10
+
+
+def test_a_program_that_a_worker_lacks_stops_the_run_and_fails_no_fit(study):
+    source = """
+        from causalarena import ExternalEstimator
+        from toys import Draws
+
+        class Outside(ExternalEstimator[Draws]):
+            name = "outside"
+            estimands = ("mean",)
+            command = ("no-such-language",)
+    """
+    study.write("outside.py", source)
+    study.sweep("[outside]", plugins="[toys.py, outside.py]")
+    with pytest.raises(causalarena.InfrastructureError, match="no-such-language is not installed"):
+        study.run(workers=None)
+    assert not list(study.out.rglob("*.parquet"))

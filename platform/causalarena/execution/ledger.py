@@ -11,6 +11,7 @@ import numpy as np
 from causalarena.errors import describe
 from causalarena.execution.answers import BadAnswer, Truth, diagnostics_of, estimates_of, score
 from causalarena.plugin import NotApplicable
+from causalarena.plugin.program import ProgramError
 from causalarena.rows import Scores
 from causalarena.sweep.blocks import Entrant
 from causalarena.sweep.variants import Cell
@@ -96,8 +97,8 @@ def failure_of(error: BaseException, status: str) -> Failure:
         raise error
     if isinstance(error, NotApplicable):
         status, message = "not_applicable", str(error)
-    elif isinstance(error, BadAnswer):
-        message = str(error)
+    elif isinstance(error, BadAnswer | ProgramError):
+        message = str(error)[:MAX_MESSAGE]
     else:
         raised = traceback.extract_tb(error.__traceback__)[-1]
         message = f"{describe(error)[:MAX_MESSAGE]} ({Path(raised.filename).name}, line {raised.lineno})"

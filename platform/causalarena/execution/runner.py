@@ -2,16 +2,19 @@
 
 import logging
 import os
+import sys
 from collections.abc import Generator, Iterable, Iterator
 from itertools import chain
 
+from causalarena.errors import InputError
 from causalarena.execution.devices import visible_gpus
 from causalarena.execution.placement import Placement, Resources
 from causalarena.execution.task import Outcome, Terms, run_task
 from causalarena.execution.watch import Watch
+from causalarena.plugin.external import missing_program
 from causalarena.plugin.snapshot import importing_as_of
 from causalarena.plugin.sources import note_imported_sources
-from causalarena.sweep.blocks import Block
+from causalarena.sweep.blocks import Block, estimators_in
 from causalarena.sweep.loading import Sweep
 
 logger = logging.getLogger(__name__)
@@ -24,6 +27,8 @@ def run_blocks(
 
     Each list in `later` is asked for once all before it is done, so it may depend on that.
     """
+    if _stays_on_this_machine(placement) and (fault := missing_program(estimators_in(blocks))):
+        raise InputError(f"{fault}. Install it, or leave the estimator out.")
     libraries = {"numpy"}.union(*(found.libraries for found in sweep.fingerprints))
     terms = Terms(sweep.design.seed, sweep.design.level, tuple(sorted(libraries)))
     rounds = chain([blocks], later)
@@ -33,6 +38,11 @@ def run_blocks(
         from causalarena.execution.dispatch import run_on_ray
 
         yield from run_on_ray(sweep, terms, rounds, placement)
+
+
+def _stays_on_this_machine(placement: Placement) -> bool:
+    joined = "ray" in sys.modules and sys.modules["ray"].is_initialized()
+    return placement.workers == 0 or not (placement.address or joined)
 
 
 def this_machine(blocks: list[Block], placement: Placement) -> Resources:

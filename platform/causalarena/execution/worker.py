@@ -9,12 +9,15 @@ from typing import NamedTuple
 
 import ray
 
+from causalarena.errors import InfrastructureError
 from causalarena.execution.devices import claim_device, hide_gpus
 from causalarena.execution.task import Outcome, Terms, run_task
 from causalarena.execution.watch import Death, read_death, watching
+from causalarena.plugin.external import missing_program
 from causalarena.plugin.shipment import Shipment
 from causalarena.plugin.snapshot import importing_as_of
 from causalarena.plugin.sources import Source
+from causalarena.sweep.blocks import estimators_in
 
 
 @dataclass(frozen=True)
@@ -41,6 +44,8 @@ def work(briefing: bytes, order: Order) -> Outcome:
         hide_gpus()
     with importing_as_of(sources):
         blocks, device = pickle.loads(order.blocks), claim_device(order.gpus)
+        if fault := missing_program(estimators_in(blocks)):
+            raise InfrastructureError(f"{fault}. Install it on every machine of the cluster. Finished fits are kept.")
         with watching(_marks() / order.mark, briefed.timeout) as watch:
             return run_task(briefed.terms, blocks, watch, device, order.aim)
 

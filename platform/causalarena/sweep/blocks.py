@@ -1,7 +1,7 @@
 """The fits that are still to do, as blocks of consecutive replicates."""
 
 from collections import defaultdict, deque
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import dataclass, field, replace
 from itertools import islice, pairwise
 
@@ -93,6 +93,10 @@ def plan(sweep: Sweep, stored: Mapping[tuple[int, int], np.ndarray]) -> list[Blo
 
 def fits_in(blocks: Iterable[Block]) -> int:
     return sum(block.fits for block in blocks)
+
+
+def estimators_in(blocks: Iterable[Block]) -> Iterator[Estimator]:
+    return (entrant.method.estimator for block in blocks for _, entrants in block.cells for entrant in entrants)
 
 
 def is_batched(estimator: Estimator) -> bool:
