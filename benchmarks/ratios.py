@@ -35,7 +35,7 @@ class Ratio(NamedTuple):
 
     @property
     def missed(self):
-        return self.target is not None and self.baseline < self.target * self.ours
+        return bool(self.target and self.baseline < self.target * self.ours)
 
     def __str__(self):
         figures = f"{in_units(self.baseline):>10}{in_units(self.ours):>10}{self.baseline / self.ours:8.0f}"
