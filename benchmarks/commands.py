@@ -59,7 +59,10 @@ def steps(size):
     yield "export", "export out", lambda: causalarena.export("out")
     yield "report", "report out", lambda: causalarena.report("out")
     yield "figure", "figure out heat heat.svg", lambda: causalarena.load("out").figure("heat").save("heat.svg")
-    yield "replay", "replay out --replicate 7", lambda: causalarena.replay("out", replicate=7)
+    design = causalarena.load("out").design
+    fit = {"scenario": design.cells[-1].label, "estimator": design.methods[-1].label, "replicate": 7}
+    line = shlex.join(["replay", "out", *(f"--{option}={value}" for option, value in fit.items())])
+    yield "replay", line, lambda: causalarena.replay("out", **fit)
 
     fits = causalarena.export("out")
     cells = fits.groupby(list(fits.filter(like="scenario.")), dropna=False).ngroup()

@@ -48,15 +48,15 @@ def in_units(seconds):
     return f"{seconds / units.get(unit, 1e-6):.3g} {unit}"
 
 
-def sweep_seconds(name, **keys):
+def sweep_seconds(sweep=None, **keys):
     """Loaded, run, stored and scored."""
     with tempfile.TemporaryDirectory() as out:
         options = {"out": out, "workers": 0, "gpus": "off", "tracking": False, "report": False, "progress": False}
-        return cpu_seconds(check_and_score, name, **options, **keys)
+        return cpu_seconds(check_and_score, sweep, **options, **keys)
 
 
-def check_and_score(name, **options):
-    results = causalarena.run(name, **options)
+def check_and_score(sweep, **options):
+    results = causalarena.run(sweep, **options)
     assert not results.failed
     results.leaderboard()
 
@@ -79,8 +79,8 @@ def snaftm_seconds():
     ]
     assert len(methods) == len(PAPER_METHODS)
     cells = [{"snaftm": {"blip": "I"}}, {"snaftm": {"effect": "harmful", "exposure": "nonlogistic", "blip": "IV"}}]
-    first = sweep_seconds(None, name="first", scenarios=cells[:1], estimators=methods, replicates=2)
-    sample = sweep_seconds(None, name="sample", scenarios=cells, estimators=methods, replicates=16)
+    first = sweep_seconds(name="sample", scenarios=cells[:1], estimators=methods, replicates=2)
+    sample = sweep_seconds(name="sample", scenarios=cells, estimators=methods, replicates=16)
     return first + sample * SNAFTM_DATA_SETS / (16 * len(cells))
 
 
