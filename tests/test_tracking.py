@@ -1,6 +1,7 @@
 import math
 import shutil
 import socket
+import sys
 
 import pytest
 
@@ -90,3 +91,21 @@ def test_a_tracking_uri_that_cannot_work_is_refused_first(study):
     with pytest.raises(InputError, match="must be a server or a database"):
         study.run(tracking=True, tracking_uri="localhost:5000")
     assert not study.out.exists()
+
+
+def test_mlflow_is_left_alone_until_the_results_or_its_database_change(study, runs_at, monkeypatch):
+    from mlflow import MlflowClient
+
+    study.sweep()
+    study.run(tracking=True)
+    with monkeypatch.context() as patch:
+        patch.setitem(sys.modules, "mlflow", None)
+        assert study.run(tracking=True).tracking_error is None
+        assert "was not updated" in study.run(tracking=True, replicates=11).tracking_error
+    study.run(tracking=True)
+    client = MlflowClient(uri := tracking.embedded_uri(study.out))
+    (run,) = client.search_runs([client.get_experiment_by_name("study").experiment_id])
+    assert run.info.run_name == "mean on normal"
+    client.delete_run(run.info.run_id)
+    study.run(tracking=True)
+    assert len(runs_at(uri)) == 1

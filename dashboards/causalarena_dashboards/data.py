@@ -5,16 +5,40 @@ import math
 from typing import Any, TextIO
 
 import pandas as pd
+import pyarrow as pa
+import pyarrow.compute as pc
+
+ROWS_AT_ONCE = 50_000
+FORMULA, SIGNED_NUMBER = r"^[=+\-@\t\r]", r"^[+-][\d.]+(e[+-]\d+)?$"
 
 
 def write_csv(table: pd.DataFrame, stream: TextIO) -> None:
-    """Text that a spreadsheet would run as a formula gets a leading apostrophe."""
-    table = table.copy(deep=False)
-    for column in table.select_dtypes(["object", "string"]):
-        text = table[column]
-        formula = text.str.match(r"[=+\-@\t\r]", na=False) & ~text.str.fullmatch(r"[+-][\d.]+", na=False)
-        table[column] = text.mask(formula, "'" + text)
-    table.to_csv(stream, index=False, lineterminator="\n")
+    """Text that a spreadsheet would run as a formula gets a leading apostrophe.
+
+    Arrow's own writer would quote all text and drop the point from 1.0, and pandas' takes three times as long.
+    """
+    table.head(0).to_csv(stream, index=False, lineterminator="\n")
+    for start in range(0, len(table), ROWS_AT_ONCE):
+        columns = [_cells(column) for _, column in table.iloc[start : start + ROWS_AT_ONCE].items()]
+        lines = pc.binary_join_element_wise(*columns, ",", null_handling="replace")
+        stream.write("\n".join(lines.to_pylist()) + "\n")
+
+
+def _cells(column: pd.Series) -> pa.Array:
+    if column.dtype.kind in "iuf":
+        cells = pa.array(column).cast(pa.string())
+        if column.dtype.kind == "f":
+            is_whole = pc.ascii_is_decimal(pc.ascii_ltrim(cells, "-"))
+            cells = pc.if_else(is_whole, pc.binary_join_element_wise(cells, ".0", ""), cells)
+        return cells
+    cells = pa.array(column.astype("string")).cast(pa.string())
+    is_formula = pc.and_not(pc.match_substring_regex(cells, FORMULA), pc.match_substring_regex(cells, SIGNED_NUMBER))
+    if pc.any(is_formula).as_py():
+        cells = pc.if_else(is_formula, pc.binary_join_element_wise("'", cells, ""), cells)
+    if pc.any(needs_quotes := pc.match_substring_regex(cells, '[",\r\n]')).as_py():
+        quoted = pc.binary_join_element_wise('"', pc.replace_substring(cells, '"', '""'), '"', "")
+        cells = pc.if_else(needs_quotes, quoted, cells)
+    return cells
 
 
 def write_json(table: pd.DataFrame, stream: TextIO) -> None:

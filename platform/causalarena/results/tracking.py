@@ -9,6 +9,7 @@ import socket
 import time
 from collections.abc import Iterator
 from dataclasses import dataclass
+from importlib.metadata import version
 from pathlib import Path
 from typing import Any
 from urllib.parse import quote, urlsplit
@@ -26,6 +27,7 @@ PATIENCE = {"MLFLOW_HTTP_REQUEST_MAX_RETRIES": "2", "MLFLOW_HTTP_REQUEST_TIMEOUT
 VIEW = "leaderboard"
 SHOWN = ("rank", "overall_rank", "bias", "rmse", "coverage", "width", "interval_score", "failed")
 KEY, STATE, FOLDER = "causalarena.key", "causalarena.state", "causalarena.folder"
+SYNCED = "mlflow/synced"
 
 
 @dataclass(frozen=True)
@@ -52,6 +54,8 @@ def track(results: Results, uri: str | None = None) -> str:
     artifacts = None
     try:
         if uri is None:
+            if experiment := _synced_experiment(results):
+                return experiment
             (results.folder / "mlflow").mkdir(exist_ok=True)
             uri, artifacts = (
                 embedded_uri(results.folder),
@@ -66,13 +70,31 @@ def track(results: Results, uri: str | None = None) -> str:
             client.set_experiment_tag(experiment, f"mlflow.sharedViewState.{VIEW}", _view_state(results.design))
             runs = _update_runs(client, experiment, results, embedded=artifacts is not None)
             attach_report(client, experiment, runs, results, embedded=artifacts is not None)
-            return experiment
+        if artifacts:
+            (results.folder / SYNCED).write_text(f"{_sync_state(results)} {experiment}")
+        return experiment
     except Exception as error:
         cause = _public(describe(error)).splitlines()[0][:300]
         raise InfrastructureError(
             f"MLflow at {_public(uri or '')} was not updated ({cause}). "
             f"The results are safe in {results.folder}, and the next run catches up."
         ) from error
+
+
+def _synced_experiment(results: Results) -> str | None:
+    """Its id, if neither the results nor the folder's database have changed. That saves loading MLflow."""
+    try:
+        state, _, experiment = (results.folder / SYNCED).read_text(errors="replace").partition(" ")
+        return experiment if state == _sync_state(results) else None
+    except OSError:
+        return None
+
+
+def _sync_state(results: Results) -> str:
+    folder = results.folder.resolve()
+    database = (folder / "mlflow" / "mlflow.db").stat()
+    shown = (results.state(), bool(results.current_report()))
+    return _hash(shown, str(folder), database.st_size, database.st_mtime_ns, version("mlflow"))
 
 
 def runs_link(server: str, experiment: str) -> str:
@@ -117,7 +139,9 @@ def _update_runs(client: Any, experiment: str, results: Results, embedded: bool)
     runs = []
     for view in _views(results):
         key, state = _hash(view.params), _hash(view.name, view.tags, view.metrics)
-        run = existing.pop(key, None) or client.create_run(experiment, tags={KEY: key}, run_name=view.name)
+        tags = {**view.tags, "mlflow.runName": view.name, KEY: key, FOLDER: folder, STATE: state}
+        # Tags are cheapest given at creation. The run counts as complete only once it has finished.
+        run = existing.pop(key, None) or client.create_run(experiment, tags=tags)
         runs.append(run)
         run_id = run.info.run_id
         if run.info.lifecycle_stage == "deleted":
@@ -131,9 +155,7 @@ def _update_runs(client: Any, experiment: str, results: Results, embedded: bool)
             run_id,
             metrics=[Metric(name, value, now, 0) for name, value in metrics.items()],
             params=[Param(*param) for param in view.params.items() if param[0] not in run.data.params],
-            tags=[
-                RunTag(*tag) for tag in {**view.tags, "mlflow.runName": view.name, FOLDER: folder, STATE: state}.items()
-            ],
+            tags=[RunTag(name, value) for name, value in tags.items() if run.data.tags.get(name) != value],
         )
         client.set_terminated(run_id)
     # On a shared server, runs from other folders are other people's.
