@@ -10,7 +10,6 @@ import time
 from pathlib import Path
 
 import causalarena
-from causalarena.results.parts import read_part
 from causalarena.results.store import Store
 from causalarena.sweep.loading import load_sweep
 
@@ -72,7 +71,7 @@ class Trial:
         return self.log.stat().st_size
 
     def stored(self):
-        return sum(len(read_part(self.store.folder / part, ["cell"])) for part in self.store.parts())
+        return len(self.store.read_parts(["cell"]))
 
     def until_more_begin(self, driver, fits):
         wanted = self.begun() + fits

@@ -64,7 +64,7 @@ def assert_as_if_undisturbed(study, **options):
     expected = study.run(out=study.folder / "calm", **options).export().drop(columns="seconds")
     assert set(expected.status) == {"ok"}
     assert_frame_equal(causalarena.export(study.out).drop(columns="seconds"), expected, check_exact=True)
-    assert sum(len(Store(study.out)._read_part(part, None)) for part in Store(study.out).parts()) == len(expected)
+    assert len(Store(study.out).read_parts()) == len(expected)
 
 
 def wait_for_parts(study, count, process):

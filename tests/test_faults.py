@@ -14,6 +14,7 @@ import causalarena
 from causalarena import InfrastructureError, InputError
 from causalarena.execution.recovery import MAX_ATTEMPTS, Loss, Recovery
 from causalarena.execution.watch import Death
+from causalarena.plugin.shipment import UNPACKED
 from causalarena.results.store import Store
 from causalarena.sweep.blocks import Backlog, plan
 from causalarena.sweep.loading import load_sweep
@@ -156,3 +157,22 @@ def test_a_folder_of_the_first_release_gains_fits_and_a_killed_run_s_litter_goes
     stored = pd.read_csv(Path(__file__).parent / "stored" / "0.1.0.csv").query("label == 'mean' and `scenario.n` == 5")
     assert list(results.export().estimate[:6]) == pytest.approx(list(stored.estimate))
     assert (results.fits_run, litter.exists()) == (2, False)
+
+
+@pytest.mark.parametrize(
+    ("error", "message"),
+    [("OSError(28, 'No space')", "is full"), (f"FileNotFoundError('/x/{UNPACKED}/t.csv')", "only code travels")],
+)
+def test_a_machine_s_fault_is_not_charged_to_the_estimator(study, error, message):
+    study.edit("toys.py", 'ZeroDivisionError("no luck")', error)
+    study.sweep("[faulty: {above: -9}]")
+    with pytest.raises(InfrastructureError, match=message):
+        study.run()
+    assert not Store(study.out).parts()
+
+
+def test_run_leaves_a_folder_to_the_job_that_it_waits_for(study):
+    study.sweep()
+    study.write("out/job.json", "{}")
+    with pytest.raises(InputError, match="waits for a submitted job"):
+        study.run()

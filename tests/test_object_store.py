@@ -7,6 +7,7 @@ from pandas.testing import assert_frame_equal
 
 import causalarena
 from causalarena import InfrastructureError, InputError
+from causalarena.results.bucket import without_secrets
 from causalarena.results.store import Store
 
 
@@ -35,6 +36,9 @@ def test_a_sweep_resumes_from_the_object_store_alone_and_heals_there(study, uri,
     assert_frame_equal(causalarena.export(uri).drop(columns="seconds"), local)
 
     store = Store(uri)
+    assert Store(uri.replace("hush", "rotated")).folder == store.folder
+    assert without_secrets(f"{uri}&sig=x") == uri.replace("key:hush@", "")
+    store._bucket.write("fits/interrupted.parquet", b"")
     store.write(damaged := store.parts()[0], b"PAR1")
     with pytest.raises(InfrastructureError, match=f"cannot read s3://studies/mine/{damaged}"):
         study.run(out=uri)

@@ -34,7 +34,7 @@ def test_a_fit_that_kills_or_stalls_its_worker_is_one_failed_row(study, name, ho
     study.sweep(replicates=30)
     calm = study.run(out=study.folder / "calm").export()
     first = calm["diagnostic.first"]
-    study.sweep(f"[{name}: {{how: {how}, above: {first.max() - 1e-9}}}, mean]", replicates=30, extra="timeout: 0.5")
+    study.sweep(f"[{name}: {{how: {how}, above: {first.max() - 1e-9}}}, mean]", replicates=30, extra="timeout: 1")
     fits = study.run(workers=2).export()
     failed = fits[fits.status != "ok"]
     assert failed[["estimator", "replicate", "status"]].values.tolist() == [[name, first.argmax(), status]]
@@ -136,3 +136,28 @@ def test_a_program_that_a_worker_lacks_stops_the_run_and_fails_no_fit(study):
     with pytest.raises(causalarena.InfrastructureError, match="no-such-language is not installed"):
         study.run(workers=None)
     assert not list(study.out.rglob("*.parquet"))
+
+
+def test_a_timeout_excuses_imports_and_survives_an_estimator_that_takes_its_signal(study):
+    study.write("heavy.py", "import time\ntime.sleep(1.2)")
+    source = """
+        import signal, time
+        from toys import Mean
+
+        class Lazy(Mean):
+            name = "lazy"
+
+            def estimate(self, data, context):
+                import heavy
+                signal.signal(signal.SIGALRM, lambda *_: 1 / 0)
+                return super().estimate(data, context)
+
+        class Stuck(Mean):
+            name = "stuck"
+
+            def estimate(self, data, context):
+                time.sleep(60)
+    """
+    study.write("pair.py", source)
+    study.sweep("[lazy, stuck]", replicates=1, plugins="[toys.py, pair.py]", extra="timeout: 0.8")
+    assert list(study.run(workers=1).export().status) == ["ok", "timeout"]

@@ -37,7 +37,7 @@ def test_failures_are_retried_once_however_many_rounds_there_are(study):
     assert study.run(retry_failed=True).fits_run == failed > 100
 
 
-def exact_coverage_at_the_stop(precision, coverage):
+def exact_coverage_at_the_stop(precision, coverage, measure="coverage"):
     """The expected estimate of coverage, and the expected replicates, by summing over every path."""
     first = precision.first_stop(0.95)
     chances = {first: binom.pmf(np.arange(first + 1), first, coverage)}
@@ -46,7 +46,7 @@ def exact_coverage_at_the_stop(precision, coverage):
         n = min(chances)
         for covered, chance in enumerate(chances.pop(n)):
             share = covered / n
-            stop = precision.next_stop(n, np.sqrt(share * (1 - share) / n) / precision.mcse["coverage"])
+            stop = precision.next_stop(n, precision.shortfall(measure, share, (share * (1 - share) / n) ** 0.5, n))
             if stop == n:
                 estimate, replicates = estimate + chance * share, replicates + chance * n
             elif chance > 1e-12:
@@ -61,6 +61,15 @@ def exact_coverage_at_the_stop(precision, coverage):
 def test_stopping_moves_coverage_by_less_than_one_replicate_and_at_the_level_by_a_hundredth_of_its_se(coverage):
     estimate, replicates = exact_coverage_at_the_stop(Precision(min=20, max=5000, mcse={"coverage": 0.01}), coverage)
     assert estimate == pytest.approx(coverage, abs=0.0001 if coverage >= 0.95 else 1 / replicates)
+
+
+@pytest.mark.parametrize(
+    ("measure", "wanted", "share"),
+    [("failure_rate", 0.004, 0.01), ("power", 0.007, 0.98), ("bias_eliminated_coverage", 0.01, 0.95)],
+)
+def test_other_shares_do_not_stop_on_a_lucky_streak(measure, wanted, share):
+    estimate, replicates = exact_coverage_at_the_stop(Precision(max=2000, mcse={measure: wanted}), share, measure)
+    assert estimate == pytest.approx(share, abs=1.2 / replicates)
 
 
 def test_stopping_at_the_first_small_se_would_flatter_coverage(monkeypatch):

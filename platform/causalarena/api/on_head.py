@@ -10,14 +10,15 @@ from pathlib import Path
 from typing import NamedTuple
 
 from causalarena.api.rounds import run_missing
+from causalarena.environment import environment
 from causalarena.errors import InfrastructureError, InputError
-from causalarena.execution.jobs import folder_of
+from causalarena.execution.jobs import EARLIER, folder_of
 from causalarena.execution.placement import Placement
 from causalarena.plugin.shipment import Shipment
 from causalarena.plugin.snapshot import importing_as_of
 from causalarena.results.store import Store
 
-COMMISSION, EARLIER = "commission.pickle", "results"
+COMMISSION = "commission.pickle"
 SAYS, RAN = "causalarena: ", "fits run: "
 """How lines of the job's log begin that `submit` reads."""
 JOB_CONFIG = "RAY_JOB_CONFIG_JSON_ENV_VAR"
@@ -42,9 +43,11 @@ def main(job: str) -> None:
     os.environ[JOB_CONFIG] = json.dumps(json.loads(os.environ[JOB_CONFIG]) | {"runtime_env": {}})
     ray.init("auto", logging_level=logging.ERROR, log_to_driver=False)
     folder = session_folder() / "logs" / folder_of(job)
-    if Path(EARLIER).exists():
-        shutil.copytree(EARLIER, folder)
-    with importing_as_of(unpack(commission.shipment)), (store := Store(commission.uri or folder)).writing():
+    with environment({"XDG_CACHE_HOME": str(session_folder())}):  # the user's own cache may be in this home too
+        store = Store(commission.uri or folder)
+    with importing_as_of(unpack(commission.shipment)), store.writing():
+        if Path(EARLIER).exists():
+            shutil.copy(EARLIER, folder / "fits")
         sweep = pickle.loads(commission.sweep)
         ran = run_missing(sweep, store, commission.placement, commission.retry_failed, progress=True)
     print(f"{RAN}{ran}")

@@ -49,7 +49,12 @@ class Rounds:
 
 def _shortfalls(fits: pd.DataFrame, design: Design, precision: Precision) -> pd.Series:
     board = score_board(fits, [method.label for method in design.methods], [], design.level)
-    ratios = pd.DataFrame({measure: board[f"{measure}_mcse"] / wanted for measure, wanted in precision.mcse.items()})
+    ratios = pd.DataFrame(
+        {
+            name: precision.shortfall(name, board[name], board[f"{name}_mcse"], board.replicates)
+            for name in precision.mcse
+        }
+    )
     return ratios.max(axis=1).groupby(board.cell).max().reindex(range(len(design.cells)))
 
 
@@ -79,7 +84,8 @@ def run_missing(sweep: Sweep, store: Store, placement: Placement, retry_failed: 
                         store.save_design(saved := rounds.design)
                     store.append([outcome.columns for outcome in batch], saved, variants)
                     for outcome in batch:
-                        alarm.hear(outcome)
+                        if not retry_failed:  # which picks out the failures
+                            alarm.hear(outcome)
                         advance(outcome.fits, outcome.failed)
                         ran += outcome.fits
     if saved is not rounds.design:

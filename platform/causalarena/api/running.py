@@ -19,6 +19,8 @@ from causalarena.results.tracking import check_tracking_uri, is_server, runs_lin
 from causalarena.sweep.loading import Sweep, load_sweep
 
 Source = str | Path | Mapping[str, Any] | None
+RECORD = "job.json"
+"""In a results folder, from when a job is submitted until its last fit is fetched."""
 
 logger = logging.getLogger(__name__)
 
@@ -51,6 +53,8 @@ def run(
     """
     placement, views = Placement(workers, gpus, wait, address), Views(report, tracking, tracking_uri)
     with loading(sweep, settings) as loaded, (store := store_for(loaded, out)).writing():
+        if (store.folder / RECORD).exists():  # fetching that job later would put its sweep in place of this one
+            raise InputError(f"{store} waits for a submitted job. {job_advice(store)}")
         return views.of(store, run_missing(loaded, store, placement, retry_failed, progress))
 
 
@@ -73,6 +77,10 @@ def dry_run(
         rounds = Rounds(loaded, store, retry_failed)
         blocks = next(iter(rounds), [])
         return forecast(loaded, rounds.design, blocks, store.fits(rounds.design, TIMINGS), placement)
+
+
+def job_advice(store: Store) -> str:
+    return f"Attach to it or stop it; if its cluster is gone, remove {store.folder / RECORD}."
 
 
 def loading(sweep: Source, settings: Mapping[str, Any]) -> AbstractContextManager[Sweep]:

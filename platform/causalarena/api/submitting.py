@@ -4,7 +4,6 @@ import json
 import logging
 import pickle
 import re
-import shutil
 import time
 from contextlib import suppress
 from pathlib import Path
@@ -12,21 +11,21 @@ from tempfile import TemporaryDirectory
 from typing import Any
 from uuid import uuid4
 
-from causalarena.api.on_head import COMMISSION, EARLIER, RAN, SAYS, Commission
+from causalarena.api.on_head import COMMISSION, RAN, SAYS, Commission
 from causalarena.api.rounds import Rounds, run_missing
-from causalarena.api.running import Source, Views, loading, store_for
+from causalarena.api.running import RECORD, Source, Views, job_advice, loading, store_for
 from causalarena.errors import InfrastructureError, InputError
-from causalarena.execution.jobs import Job
+from causalarena.execution.jobs import EARLIER, Job
 from causalarena.execution.placement import Placement
 from causalarena.plugin.digest import digest
-from causalarena.results.store import FolderBusy, Store
+from causalarena.results.parts import merge_parts
+from causalarena.results.store import PLANNING, FolderBusy, Store
 from causalarena.results.tables import Results
 from causalarena.sweep.loading import Sweep
 
-RECORD = "job.json"
 UNDER_WAY = ("PENDING", "RUNNING")
 POLL_SECONDS, PATIENCE_SECONDS = 1.0, 60.0
-MAX_UPLOAD = 450_000_000
+MAX_UPLOAD = 100_000_000
 PROGRESS = re.compile(r"[\d,]+/[\d,]+ fits, .*")
 
 logger = logging.getLogger(__name__)
@@ -101,10 +100,7 @@ def _under_way(store: Store, address: str, asked: str) -> Job | None:
     if (record := _record(store)) is None:
         return None
     if record["address"] != address:
-        raise InputError(
-            f"{store} waits for a job at {record['address']}. Attach to it or stop it; "
-            f"if that cluster is gone, remove {store.folder / RECORD}."
-        )
+        raise InputError(f"{store} waits for a job at {record['address']}. {job_advice(store)}")
     job = _job_of(store)
     if (status := job.status()) not in UNDER_WAY:
         if status:
@@ -121,14 +117,13 @@ def _start(job: Job, sweep: Sweep, store: Store, placement: Placement, retry_fai
 
     with packing(sweep):
         commission = Commission(sweep.shipment, packed(sweep), placement, retry_failed, store.uri)
-    earlier = [] if store.uri else [store.folder / name for name in store.parts()]
-    if sum(part.stat().st_size for part in earlier) > MAX_UPLOAD:
-        raise InputError(f"the fits in {store} are past the {MAX_UPLOAD:,} bytes that a job takes; use an object store")
     with TemporaryDirectory(prefix="causalarena-") as bundle:
         Path(bundle, COMMISSION).write_bytes(pickle.dumps(commission))
-        (fits := Path(bundle, EARLIER, "fits")).mkdir(parents=True)
-        for part in earlier:
-            shutil.copy(part, fits)
+        if store.parts() and not store.uri:
+            # Only a precision target needs more of the stored fits than which they are.
+            merge_parts(store.read_parts(None if sweep.precision else PLANNING), Path(bundle, EARLIER))
+        if sum(file.stat().st_size for file in Path(bundle).iterdir()) > MAX_UPLOAD:
+            raise InputError(f"the job is past the {MAX_UPLOAD:,} bytes that Ray takes; give --out an object store")
         # Noted first, so that an interruption cannot leave a job that nobody knows of.
         store.write_here(RECORD, json.dumps({"address": job.address, "job": job.name, "sweep": asked}).encode())
         job.start(Path(bundle))
@@ -157,11 +152,14 @@ def _follow(job: Job, store: Store, aloud: bool) -> tuple[str, str]:
             if time.monotonic() - heard > PATIENCE_SECONDS:
                 raise InfrastructureError(f"{error}. The job is left as it is; attach to it again.") from error
         else:
+            if status is None:
+                raise InfrastructureError(
+                    f"Ray at {job.address} does not know the job. If its cluster is gone, "
+                    f"remove {store.folder / RECORD}; submit or run then resumes the sweep."
+                )
             if status not in UNDER_WAY:
                 store.refresh()
                 (store.folder / RECORD).unlink()
-            if status is None:
-                raise InfrastructureError(f"Ray at {job.address} no longer knows the job; submit resumes the sweep")
             heard, lines = time.monotonic(), log.split("\n")[:-1]
             if aloud:
                 _relay(lines[said:])

@@ -29,7 +29,7 @@ TrackingUri = Annotated[str | None, Option(metavar="URI", help="An MLflow server
 NoTracking = Annotated[bool, Option("--no-tracking", help="Log nothing to MLflow.")]
 NoReport = Annotated[bool, Option("--no-report", help="Write no report.html.")]
 
-DETACHED = "The job goes on. The commands attach and stop take its results folder."
+DETACHED = "A submitted job goes on. The commands attach and stop take its results folder."
 
 
 def run(

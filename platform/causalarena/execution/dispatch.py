@@ -61,6 +61,7 @@ class _Dispatcher:
     def __init__(self, backlogs: dict[Crew, Backlog], briefing: Any, recovery: Recovery, wait: float) -> None:
         self.backlogs, self.briefing, self.recovery, self.wait = backlogs, briefing, recovery, wait
         self.tasks: dict[Any, tuple[list[Block], str]] = {}
+        self.whole_nodes: dict[Any, float] = {}
         self.false_starts, self.told_of_cuda = 0, False
         self.homeless_since: dict[Crew, float] = {}
         self.last_news = monotonic()
@@ -90,7 +91,10 @@ class _Dispatcher:
                 if blocks[0].alone:
                     cpus = max(cpus, *(node.cpus for node in self.nodes))
                 order = Order(packed(blocks), crew.need.gpus, self.aim, uuid4().hex)
-                self.tasks[crew.submit(self.briefing, order, cpus)] = (blocks, order.mark)
+                reference = crew.submit(self.briefing, order, cpus)
+                self.tasks[reference] = (blocks, order.mark)
+                if cpus > crew.need.cpus and isinstance(crew, CpuCrew):
+                    self.whole_nodes[reference] = cpus
 
     def collect(self, reference: Any, crew: Crew) -> Outcome | Loss | InfrastructureError | None:
         """What came of a task, or of starting a worker."""
@@ -124,6 +128,11 @@ class _Dispatcher:
         self.nodes, self.surveyed = nodes(), (now := monotonic())
         slots = {crew: sum(node.slots(crew.need) for node in self.nodes) for crew in self.backlogs}
         self.aim = max(TASK_SECONDS, max(slots.values(), default=0) / TASKS_PER_SECOND)
+        largest = max(node.cpus for node in self.nodes)
+        for reference in [reference for reference, cpus in self.whole_nodes.items() if cpus > largest]:
+            del self.whole_nodes[reference]
+            if reference in self.tasks:  # it comes back as lost, and asks for the largest node that is left
+                ray.cancel(reference)
         for crew, backlog in self.backlogs.items():
             crew.resize(slots[crew])
             if slots[crew] or not (backlog or crew.busy):

@@ -1,6 +1,7 @@
 """What a run would do and how long it would take, from stored timings or else from a short pilot."""
 
 import logging
+import os
 from collections import defaultdict
 from contextlib import ExitStack, closing
 from dataclasses import dataclass, replace
@@ -52,7 +53,9 @@ def forecast(sweep: Sweep, design: Design, blocks: list[Block], stored: pd.DataF
         offered = nodes() if placement.address else [this_machine(blocks, placement)]
         backlogs = placement.backlogs(blocks, offered, can_grow=True, quiet=True)
         if pilot := _pilot(blocks, costs):
-            costs.learn(_timings(sweep, pilot, replace(placement, address=None)))
+            # More workers than there are cores would slow each other's fits.
+            workers = placement.workers and min(placement.workers, os.cpu_count() or 1)
+            costs.learn(_timings(sweep, pilot, replace(placement, workers=workers, address=None)))
     seconds = 0.0
     for need, backlog in backlogs.items():
         slots = sum(node.slots(need) for node in offered)

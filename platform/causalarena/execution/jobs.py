@@ -14,6 +14,8 @@ from causalarena.execution.local_ray import QUIET
 
 TOKEN_ADVICE = "Put the cluster's token in RAY_AUTH_TOKEN or in the file ~/.ray/auth_token."
 ENTRY_POINT = "python -m causalarena.api.on_head"
+EARLIER = "earlier.parquet"
+"""What a job is told of the fits that its results folder held already."""
 REQUEST_SECONDS = 60
 
 
@@ -65,7 +67,8 @@ class Job:
             return []
         query = urlencode({"node_id": self._node, "glob": f"{folder_of(self.name)}/**/*"})
         groups = self._get(f"/api/v0/logs?{query}").json()["data"]["result"].values()
-        return [name.removeprefix(f"{folder_of(self.name)}/") for group in groups for name in group]
+        paths = (path for group in groups for path in group if not path.endswith(EARLIER))
+        return [path.removeprefix(f"{folder_of(self.name)}/") for path in paths]
 
     def read(self, name: str) -> bytes:
         query = urlencode({"node_id": self._node, "filename": f"{folder_of(self.name)}/{name}", "lines": -1})

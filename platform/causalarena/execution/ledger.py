@@ -1,5 +1,7 @@
 """Turning a task's answers and failures into rows."""
 
+import errno
+import socket
 import traceback
 from dataclasses import dataclass, field
 from pathlib import Path
@@ -8,10 +10,11 @@ from typing import Any
 
 import numpy as np
 
-from causalarena.errors import describe
+from causalarena.errors import InfrastructureError, describe
 from causalarena.execution.answers import BadAnswer, Truth, diagnostics_of, estimates_of, score
 from causalarena.plugin import NotApplicable
 from causalarena.plugin.program import ProgramError
+from causalarena.plugin.shipment import UNPACKED
 from causalarena.rows import Scores
 from causalarena.sweep.blocks import Entrant
 from causalarena.sweep.variants import Cell
@@ -95,6 +98,7 @@ class Ledger:
 def failure_of(error: BaseException, status: str) -> Failure:
     if isinstance(error, KeyboardInterrupt):
         raise error
+    _raise_if_the_machine_is_at_fault(error)
     if isinstance(error, NotApplicable):
         status, message = "not_applicable", str(error)
     elif isinstance(error, BadAnswer | ProgramError):
@@ -103,3 +107,13 @@ def failure_of(error: BaseException, status: str) -> Failure:
         raised = traceback.extract_tb(error.__traceback__)[-1]
         message = f"{describe(error)[:MAX_MESSAGE]} ({Path(raised.filename).name}, line {raised.lineno})"
     return status, message.encode(errors="backslashreplace").decode()
+
+
+def _raise_if_the_machine_is_at_fault(error: BaseException) -> None:
+    if isinstance(error, OSError) and error.errno == errno.ENOSPC:
+        raise InfrastructureError(f"a disk of {socket.gethostname()} is full. Finished fits are kept.") from error
+    if isinstance(error, FileNotFoundError) and UNPACKED in str(error):
+        raise InfrastructureError(
+            f"a plugin reads a file beside its code, but only code travels to {socket.gethostname()}: "
+            f"{describe(error)}. Put the file where every machine can read it."
+        ) from error

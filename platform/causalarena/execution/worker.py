@@ -74,7 +74,7 @@ def session_folder() -> Path:
 def unpack(shipment: Shipment) -> dict[str, Source]:
     """Make this process ready to import a run's plugins, or say why it cannot."""
     shipment.check_this_machine()
-    sources, root = shipment.unpack(session_folder() / "causalarena" / "code")
+    sources, root = shipment.unpack(session_folder())
     sys.path.append(root)  # for packages that have no file of their own
     return sources
 

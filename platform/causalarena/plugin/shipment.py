@@ -16,6 +16,7 @@ from causalarena.plugin.fingerprint import Fingerprint
 from causalarena.plugin.sources import ENGINE, Source, engine_version, is_own, locate
 from causalarena.plugin.syntax import imports, parse
 
+UNPACKED = "causalarena-code"
 PYTHON = "{}.{}".format(*sys.version_info)
 
 
@@ -46,7 +47,7 @@ class Shipment:
 
     def unpack(self, folder: Path) -> tuple[dict[str, Source], str]:
         """Give each source a file on this machine, as tracebacks and compilers' caches need. Returns their root too."""
-        root = folder / digest(sorted(self.sources.items())).hex()
+        root = folder / UNPACKED / digest(sorted(self.sources.items())).hex()
         sources = dict(self.sources)
         for name, (path, text) in self.sources.items():
             if not os.access(path, os.R_OK):

@@ -3,18 +3,27 @@
 import os
 import re
 from collections.abc import Iterator
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager
 from hashlib import sha256
 from pathlib import Path
 
 import pyarrow as pa
-from pyarrow.fs import FileSelector, FileSystem, FileType
+from pyarrow.fs import FileSelector, FileSystem
 
 from causalarena.errors import InfrastructureError, InputError
 
+PUBLIC_OPTIONS = ("endpoint_override", "region", "scheme")
 
-def without_secrets(uri: object) -> str:
-    return re.sub(r"://\S*@|\?\S*", lambda found: "://" if found[0][0] == ":" else "", str(uri))
+
+def without_secrets(text: object) -> str:
+    """URIs lose their passwords, and their options but for those that say where the store is."""
+
+    def public(query: re.Match) -> str:
+        kept = [option for option in query[1].split("&") if option.partition("=")[0] in PUBLIC_OPTIONS]
+        return f"?{'&'.join(kept)}" if kept else ""
+
+    return re.sub(r"\?(\S+)", public, re.sub(r"://[^\s/]*:\S*@", "://", str(text)))
 
 
 class Bucket:
@@ -23,7 +32,8 @@ class Bucket:
     def __init__(self, uri: str) -> None:
         self._uri = uri
         caches = Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache")
-        self.cache = caches / "causalarena" / sha256(re.sub(r"/+(\?|$)", r"\1", uri).encode()).hexdigest()[:16]
+        place = re.sub(r"/+(\?|$)", r"\1", without_secrets(uri))
+        self.cache = caches / "causalarena" / sha256(place.encode()).hexdigest()[:16]
         with self._attempting("reach"):
             try:
                 self._system, root = FileSystem.from_uri(uri)
@@ -32,20 +42,25 @@ class Bucket:
         self._root = root.rstrip("/")
 
     def __str__(self) -> str:
-        return without_secrets(self._uri).rstrip("/")
+        return without_secrets(self._uri).partition("?")[0].rstrip("/")
 
     def names(self) -> list[str]:
         with self._attempting("list"):
             found = self._system.get_file_info(FileSelector(self._root, allow_not_found=True, recursive=True))
-        return [file.path.removeprefix(f"{self._root}/") for file in found if file.type == FileType.File]
+        return [file.path.removeprefix(f"{self._root}/") for file in found if file.size]
 
     def read(self, name: str) -> bytes:
         with self._attempting("read from"), self._system.open_input_stream(f"{self._root}/{name}") as stream:
             return stream.read()
 
     def write(self, name: str, data: bytes) -> None:
-        with self._attempting("write to"), self._system.open_output_stream(f"{self._root}/{name}") as stream:
-            stream.write(data)
+        def upload() -> None:
+            with self._system.open_output_stream(f"{self._root}/{name}") as stream:
+                stream.write(data)
+
+        # Ctrl-C reaches only the main thread, where it could close the stream empty.
+        with self._attempting("write to"), ThreadPoolExecutor(1) as thread:
+            thread.submit(upload).result()
 
     @contextmanager
     def _attempting(self, action: str) -> Iterator[None]:

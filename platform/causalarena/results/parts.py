@@ -28,8 +28,13 @@ def encode_part(batch: Sequence[Columns], about: dict[str, Any], variants: Mappi
     return file.getvalue().to_pybytes()
 
 
+def merge_parts(rows: pa.Table, path: Path) -> None:
+    pq.write_table(rows.replace_schema_metadata(), path, compression="zstd")
+
+
 def read_part(path: Path, columns: Sequence[str] | None) -> pa.Table:
-    with pq.ParquetFile(path, read_dictionary=REPEATED, page_checksum_verification=True) as file:
+    repeated = [name for name in REPEATED if columns is None or name in columns]
+    with pq.ParquetFile(path, read_dictionary=repeated, page_checksum_verification=True) as file:
         return file.read(columns, use_threads=False)
 
 

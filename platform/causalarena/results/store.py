@@ -28,6 +28,8 @@ from causalarena.rows import UNFINISHED, Columns, Row
 FORMAT = 1
 MANIFEST = "causalarena.json"
 PART = re.compile(r"fits/[^./][^/]*\.parquet")
+IDENTITY = list(Row._fields[:4])
+PLANNING = [*IDENTITY, "status"]
 
 
 class FolderBusy(InputError):
@@ -146,12 +148,8 @@ class Store:
 
     def fits(self, design: Design, columns: Sequence[str] | None = None) -> pd.DataFrame:
         """The rows that belong to `design`. `cell` and `method` are positions in its lists."""
-        identity = list(Row._fields[:4])
-        columns = columns and list(dict.fromkeys([*identity, "status", *columns]))
-        parts = [self._read_part(name, columns) for name in self.parts()] or [SCHEMA.empty_table()]
-        table = pa.concat_tables(parts, promote_options="permissive")
-        del parts
-        fits = table.to_pandas(self_destruct=True, split_blocks=True)
+        columns = columns and list(dict.fromkeys([*PLANNING, *columns]))
+        fits = self.read_parts(columns).to_pandas(self_destruct=True, split_blocks=True)
         for name in columns or SCHEMA.names:
             if name not in fits:  # it came with a later release than any part
                 fits[name] = np.nan
@@ -161,11 +159,16 @@ class Store:
             fits[name] = positions.astype(np.int32)[stored.codes]
         current = (fits.method >= 0) & (fits.replicate < np.array([*design.counts, 0])[fits.cell])
         fits = fits if current.all() else fits[current].reset_index(drop=True)
-        if not fits.duplicated(identity).any():
+        if not fits.duplicated(IDENTITY).any():
             return fits
         # Retries and copied parts repeat fits. An answer outranks a failure, whatever their machines' clocks said.
         ranked = fits.iloc[np.argsort(~fits.status.isin(UNFINISHED).to_numpy(), kind="stable")]
-        return ranked.drop_duplicates(identity, keep="last", ignore_index=True)
+        return ranked.drop_duplicates(IDENTITY, keep="last", ignore_index=True)
+
+    def read_parts(self, columns: Sequence[str] | None = None) -> pa.Table:
+        """Every row, as stored."""
+        parts = [self._read_part(name, columns) for name in self.parts()]
+        return pa.concat_tables(parts or [SCHEMA.empty_table()], promote_options="permissive")
 
     def _read_part(self, name: str, columns: Sequence[str] | None) -> pa.Table:
         try:
