@@ -61,8 +61,9 @@ def main():
     keys = ["scenario", *(f"scenario.{key}" for key in ("dynamics", "rho_x1", "rho_x2", "labeled_fraction")), "label"]
     gaps = board.set_index(keys).filter(regex=r"^published\..*_z$").stack().dropna()
     far = gaps[gaps.abs() > 3]
-    print(f"{len(gaps) - len(far)} of {len(gaps)} published numbers are within 3 combined SEs. The others:")
-    print(far.round(1).to_string(header=False))
+    print(f"{len(gaps) - len(far)} of {len(gaps)} published numbers are within 3 combined SEs")
+    for key, z in far.items():
+        print(*key, f"{z:.1f}")
     return int(plain / seconds < TARGET or len(far) > 0.02 * len(gaps))
 
 

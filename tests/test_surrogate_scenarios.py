@@ -1,5 +1,8 @@
 """Subgroups, conditional effects, covariate shift, the assumption checks and the waveform scenario."""
 
+import re
+from pathlib import Path
+
 import numpy as np
 import pytest
 import torch
@@ -112,6 +115,12 @@ def test_checks_step_aside_for_few_people_and_refuse_bad_arrays():
             check_positivity(treated, [1, 2])
 
 
+def test_the_example_in_the_docs_runs(capsys):
+    page = (Path(__file__).parents[1] / "docs" / "before-after.md").read_text()
+    exec(re.search(r"```python\n(.*?)```", page, re.DOTALL)[1], {})
+    assert "positivity_pre True" in capsys.readouterr().out
+
+
 def test_the_waveform_truth_agrees_with_people_followed_up_with_loss():
     people = People.draw(np.random.default_rng(0), 100_000)
     differences = people.outcomes(0.8) - people.outcomes()
@@ -137,7 +146,7 @@ def test_a_waveform_is_seeded_by_its_context_alone():
 def test_the_surrogate_sees_one_treatment_and_labels_reveal_the_other(tmp_path):
     size = {"samples": 64, "n": 3000, "labeled_fraction": 0.9}
     cells = [Waveform(pathway=pathway, year=year, **size) for pathway in ("signal", "bypass") for year in (5, 10)]
-    options = {"replicates": 1, "out": tmp_path, "workers": 0, "tracking": False, "gpus": "off"}
+    options = {"replicates": 1, "out": tmp_path, "workers": 0, "tracking": False, "report": False, "gpus": "off"}
     fits = causalarena.run(scenarios=cells, estimators=["naive", "ppi"], **options).export()
     naive, ppi = (fits[fits.estimator == name] for name in ("naive", "ppi"))
     recovered = (naive.estimate / naive.truth).groupby(naive["scenario.pathway"]).mean()
