@@ -1,5 +1,7 @@
 """The command line: thin commands over the Python functions."""
 
+import atexit
+import gc
 import io
 import logging
 import sys
@@ -16,6 +18,9 @@ class _ToStandardError(logging.Handler):
 
 
 def main() -> None:
+    # Python would otherwise spend a third of a short command searching freshly imported libraries for garbage.
+    gc.set_threshold(50_000)
+    atexit.register(gc.freeze)
     logger = logging.getLogger("causalarena")
     logger.setLevel(logging.INFO)
     logger.handlers, logger.propagate = [_ToStandardError()], False
