@@ -116,6 +116,7 @@ def dated(table):
         (lambda t: t.assign(id="P" + t.id.astype(str), sex=np.where(t.sex, "male", "female")).to_csv(), {}),
         (lambda t: t.assign(id=[f"{n // 100}.{n % 100}" for n in t.id]).to_csv(), {}),
         (lambda t: t.assign(start=t.start + t.id, stop=t.stop + t.id).to_csv(), {}),
+        (lambda t: t.assign(start=t.start - t.id % 2, stop=t.stop - t.id % 2).to_csv(), {}),
         (lambda t: dated(t).to_csv(), {"follow_up": "600"}),
         (lambda t: dated(t).to_csv(), {"follow_up": "End"}),
         (lambda t: t.rename(columns={"treatment": "On drug"}).to_csv(), {"columns": {"treatment": "on drug"}}),

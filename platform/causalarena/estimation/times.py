@@ -46,21 +46,21 @@ def _starts_with_dates(cells: pd.Series) -> bool:
 def planned_ends(
     people: People, follow_up: float | str, entry: np.ndarray, stop: np.ndarray, event: np.ndarray
 ) -> np.ndarray:
-    """On the table's clock. `follow_up` counts from each person's entry where only that reading fits the table."""
+    """On the table's clock. `follow_up` counts from each person's entry where more people then complete it."""
     given = _given(people, follow_up)
     slack = TOLERANCE * (stop - entry).max()
     candidates = (given, entry + given)
     readings = [ends for ends in candidates if (stop <= ends + slack).all()]
     if not readings:  # `Visits` will name a row, and it should be one that breaks the reading that was meant
         return min(candidates, key=lambda ends: np.count_nonzero(stop > ends + slack))
-    reached = [ends for ends in readings if (stop >= ends - slack).any()]
-    if not reached and event.sum() < people.ids.nunique():
+    ends = max(readings, key=lambda ends: np.count_nonzero(stop >= ends - slack))
+    reached = stop >= ends - slack
+    if not reached.any() and event.sum() < people.ids.nunique():
         raise InputError(
             f"nobody is followed until the planned end, {follow_up}, so everyone without the event would count as "
             f"lost. Is it in the unit of {people.roles['stop']}?"
         )
-    ends = (reached or readings)[0]
-    if event.any() and (stop >= ends - slack)[event].all() and np.ptp((ends - entry)[event]) > slack:
+    if reached[event].all() and np.ptp((ends - entry)[event]) > slack:
         raise InputError(
             f"{follow_up} equals {people.roles['stop']} for everyone with the event, so it is the observed end of "
             "follow-up. Give the planned one: when each person's follow-up would have ended without the event"
