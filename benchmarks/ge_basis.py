@@ -15,7 +15,7 @@ CELLS = {"effect": ["beneficial", "harmful"], "exposure": ["logistic", "nonlogis
 def main(replicates, out):
     estimators = [kind(cell=cell) for cell in ("rnn", "lstm") for kind in (GeScore, GeBasis)]
     sweep = {"name": "ge-basis", "seed": 2, "scenarios": [{"snaftm": CELLS}], "estimators": estimators}
-    results = causalarena.run(sweep, replicates=replicates, out=out, workers=0, tracking=False)
+    results = causalarena.run(sweep, replicates=replicates, out=out, workers=0, tracking=False, report=False)
     fits = results.export().query("estimand == 'psi'")
     pairs = ["estimator.cell", *(f"scenario.{name}" for name in CELLS), "replicate"]
     errors = fits.pivot(index=pairs, columns="estimator", values="mae")

@@ -34,7 +34,9 @@ KEYS = [f"scenario.{name}" for name in CELLS]
 def accuracy():
     with tempfile.TemporaryDirectory() as out:
         sweep = {"scenarios": [{"snaftm": CELLS | {"confounding": ["paper", "strong"]}}], "estimators": [Sieve]}
-        results = causalarena.run(sweep, seed=SEED, replicates=REPLICATES, out=out, workers=0, tracking=False)
+        results = causalarena.run(
+            sweep, seed=SEED, replicates=REPLICATES, out=out, workers=0, tracking=False, report=False
+        )
         board, failed = results.leaderboard().set_index(["estimand", "scenario.confounding", *KEYS]), results.failed
     published = pd.read_csv(files("causalarena_scenarios.sweeps") / "paper-snaftm.csv")
     best = published[published.estimator.str.startswith("ge-")].groupby(KEYS).mae.min()

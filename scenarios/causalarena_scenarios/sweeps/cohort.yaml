@@ -7,6 +7,7 @@ estimators:
   - gest-1d
   - gest-2d: {modifier: female}
   - gest-sieve
+  - gest-sieve: {modifiers: [female, sbp]}
   - ge-score
   - ge-mimic
   - ge-basis
