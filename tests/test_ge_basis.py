@@ -11,6 +11,7 @@ from causalarena_estimators.survival.networks.loss import FIELDS, basis_loss
 from causalarena_estimators.survival.networks.panel import Panel
 from causalarena_estimators.survival.networks.recurrent import Weights, initial_weights
 from causalarena_scenarios.survival.snaftm import Snaftm
+from cohorts import cohort, rebuilt
 from plain_networks import Network, people_of
 
 
@@ -44,3 +45,10 @@ def test_it_finds_differences_between_people_at_one_visit():
     first = sample.data.is_first
     psi = GeBasis(starts=2, epochs=200).estimate(sample.data, Context())[0].value
     assert np.polyfit(sample.truth["psi"][first], psi[first], 1)[0] == pytest.approx(0.9, abs=0.4)
+
+
+def test_the_unit_of_time_does_not_redraw_a_network():
+    data = cohort(0, n=200, visits=(0, 2, 4))
+    days = rebuilt(data, start=365 * data.start, stop=365 * data.stop, planned_end=365 * data.planned_end)
+    first, second = (GeBasis(starts=2, epochs=10).estimate(table, Context())[0].value for table in (data, days))
+    assert first == pytest.approx(second, abs=1e-4)

@@ -29,7 +29,8 @@ class Exposure(NamedTuple):
 
 def exposures(datasets: Sequence[Visits], contexts: Sequence[Context]) -> list[Exposure]:
     """On a CPU each data set is a step of its own, so that no bit of it depends on its neighbours."""
-    seeds = [context.shared(exposure_seed, data) for data, context in zip(datasets, contexts, strict=True)]
+    # A seed that depended on the times would make the estimate depend on their unit.
+    seeds = [c.shared(exposure_seed, data.treatment, data.event) for data, c in zip(datasets, contexts, strict=True)]
     shapes = [(panel.shape, len(panel.data.covariates), len(panel.design_inputs())) for panel in map(Panel, datasets)]
     found: dict[int, Exposure] = {}
     for stack in alike(range(len(datasets)) if contexts[0].device == "cpu" else shapes):
@@ -38,7 +39,7 @@ def exposures(datasets: Sequence[Visits], contexts: Sequence[Context]) -> list[E
     return [found[position] for position in range(len(datasets))]
 
 
-def exposure_seed(context: Context, data: Visits) -> int:
+def exposure_seed(context: Context, treatment: np.ndarray, event: np.ndarray) -> int:
     return int(context.rng.integers(2**63))
 
 
