@@ -102,6 +102,13 @@ def test_no_estimate_depends_on_row_order_the_unit_of_time_or_dates_of_entry(see
     pd.testing.assert_frame_equal(first.effects, second.effects, atol=1e-5)
 
 
+def test_a_network_gets_the_same_seeds_in_any_order_and_unit():
+    table = frame(simulated(n=100))
+    other = table.assign(**{time: 365.25 * table[time] for time in ("start", "stop", "end")})[::-1]
+    first, second = (estimated(rows, "ge-score(starts=1, epochs=5)", follow_up="end") for rows in (table, other))
+    pd.testing.assert_frame_equal(first.effects, second.effects, atol=1e-5)
+
+
 def dated(table):
     entry = pd.Timestamp("2001-03-01") + pd.to_timedelta(table.id * 7, "D")
     return table.assign(**{t: entry + pd.to_timedelta(table[t] * 100, "D") for t in ("start", "stop", "end")})
