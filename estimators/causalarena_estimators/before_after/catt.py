@@ -30,6 +30,8 @@ def smooth(context: Context, x: np.ndarray, change: np.ndarray) -> np.ndarray:
     import xgboost
 
     settings = {"eta": RATE, "max_leaves": LEAVES, "min_child_weight": MIN_LEAF, "lambda": 0, "base_score": 0}
-    rows = xgboost.DMatrix(x, change - change.mean())
+    # XGBoost makes no split that gains under 1e-6, whatever the unit. A power of two rescales without rounding.
+    unit = 2.0 ** np.frexp(change.std())[1]
+    rows = xgboost.DMatrix(x, (change - change.mean()) / unit)
     model = xgboost.train(settings | {"max_depth": 0, "grow_policy": "lossguide"}, rows, ROUNDS)
-    return change.mean() + model.predict(rows).astype(float)
+    return change.mean() + unit * model.predict(rows).astype(float)
