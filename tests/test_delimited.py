@@ -41,6 +41,7 @@ def typed(source):
         "sep=,\n" + CLEAN.replace("low", "low,,").replace(",,h", ",.a,h"),
         '"","id","dose","arm"\n"1",1,0.5,"none"\n"2",2,NA,"high"\n"3",3,-1200.25,"low"\n',
         '"id" "dose" "arm"\n"1" 1 0.5 "none"\n"2" 2 NA "high"\n"3" 3 -1200.25 "low"\n',
+        "id  dose  arm\n 1  0.5  none \n  \n2 NA high\n3 -1200.25 low\n",
         "id,arm,dose\n1,none,.5\n2,high\n3,low,-1.20025E3\n",
     ],
 )
@@ -64,6 +65,10 @@ def test_parquet_and_frames_give_the_same_table(tmp_path):
         ("id;dose\n1;900\n2;1.200\n", "line 3: dose is '1.200', whose mark could be"),
         ("id;dose\n1;0.5\n2;0.7\n3;0,2\n", "line 4: dose is '0,2', and other rows have decimal points"),
         (CLEAN.replace("none", '"none'), "line 2: a quotation mark is never closed"),
+        (CLEAN.replace("none", '"').replace("low", '"'), "line 2: a quotation mark opens a cell that takes in the"),
+        (CLEAN.replace("none", '"tall').replace("high", '"high"'), "line 2: a quotation mark opens a cell"),
+        ("id dose age\n1  0.5  40\n2       50\n", "line 3: the row has 2 cells and the header 3"),
+        (CLEAN.replace("0.5", "10³"), "line 2: dose is '10³', which is not a number"),
         (CLEAN.replace("arm", "dose"), "the column 'dose' is repeated"),
         (CLEAN.replace("dose", "does"), "unknown column 'dose'; did you mean 'does'"),
         (CLEAN.encode("utf-16"), "is not UTF-8 text"),
@@ -96,6 +101,11 @@ def test_the_other_columns_settle_a_doubtful_mark(saved, text, dose):
 def test_a_form_that_first_appears_far_down_is_read(saved, usual, last, value):
     numbers = read_table(saved("id;dose\n" + f"1;{usual}\n" * 3000 + f"1;{last}\n")).numbers("dose")
     np.testing.assert_array_equal(numbers[-2:], [float(usual.replace(",", ".")), value])
+
+
+def test_text_stays_as_written(saved):
+    notes = ["kg/m²", "tired, pale, thin,\nand then, later, well"]
+    assert list(read_table(saved(pd.DataFrame({"id": [1, 2], "note": notes}).to_csv())).text("note")) == notes
 
 
 def test_long_identifiers_stay_distinct(saved):

@@ -55,6 +55,21 @@ def test_subgroups_are_fitted_alone_and_individual_effects_are_averaged():
         assert rows.estimate["catt", f"site={site}"] == pytest.approx(effects.catt[effects.site == site].mean())
 
 
+@pytest.mark.parametrize("written", ["{:05}".format, "{}E2".format, int])
+def test_individual_effects_carry_the_ids_as_written(tmp_path, written):
+    table = people(n=300).assign(id=lambda t: t.id.map(written))
+    table.to_csv(tmp_path / "people.csv")
+    for source in (table, tmp_path / "people.csv"):
+        assert set(estimate_before_after(source, "catt").effects.id) == set(table.id[table.treated])
+
+
+def test_individual_effects_do_not_depend_on_the_outcomes_unit():
+    table = people(n=400)
+    small = table.assign(pred_pre=table.pred_pre * 1e-5, pred_post=table.pred_post * 1e-5)
+    first, second = (estimate_before_after(rows, "catt", pre="x").effects.catt.to_numpy() for rows in (table, small))
+    assert second * 1e5 == pytest.approx(first, abs=1e-3)
+
+
 def test_a_subgroup_with_no_labels_is_an_empty_row_with_its_cause(caplog):
     table = people().assign(outcome=lambda t: t.outcome.mask(t.treated & (t.site == "a")))
     result = estimate_before_after(table, "ppi", by="site")

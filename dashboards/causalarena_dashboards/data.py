@@ -2,6 +2,7 @@
 
 import json
 import math
+from pathlib import Path
 from typing import Any, TextIO
 
 import pandas as pd
@@ -10,6 +11,15 @@ import pyarrow.compute as pc
 
 ROWS_AT_ONCE = 50_000
 FORMULA, SIGNED_NUMBER = r"^[=+\-@\t\r]", r"^[+-][\d.]+(e[+-]\d+)?$"
+
+
+def save_table(table: pd.DataFrame, file: Path) -> None:
+    """As Parquet if the name ends so, and otherwise as CSV."""
+    if file.suffix.lower() == ".parquet":
+        table.to_parquet(file, index=False)
+    else:
+        with file.open("w", encoding="utf-8", newline="") as stream:
+            write_csv(table, stream)
 
 
 def write_csv(table: pd.DataFrame, stream: TextIO) -> None:

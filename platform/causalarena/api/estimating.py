@@ -6,18 +6,19 @@ from functools import partial
 from pathlib import Path
 from typing import Any
 
-from causalarena.delimited import Source
+from causalarena.delimited import Columns, Source
 from causalarena.estimation.analysis import analyse
 from causalarena.estimation.before_after_table import read_before_after
 from causalarena.estimation.bootstrap import Bootstrap
 from causalarena.estimation.choosing import chosen
 from causalarena.estimation.covariates import Names, listed
 from causalarena.estimation.estimates import Estimates
-from causalarena.estimation.outputs import output_files, save_effects
+from causalarena.estimation.outputs import output_files
 from causalarena.estimation.study import Study
 from causalarena.estimation.visits_table import read_visits
 from causalarena.execution.placement import Placement
 from causalarena.problems import BeforeAfter, Visits
+from causalarena_dashboards.data import save_table
 
 logger = logging.getLogger(__name__)
 
@@ -51,7 +52,7 @@ def _estimate(
     problem: type,
     read: Callable[..., Study],
     *,
-    columns: Mapping[str, str] | Iterable[str] | None = None,
+    columns: Columns | None = None,
     covariates: Names = (),
     categorical: Names = (),
     settings: Mapping[str, Any] | None = None,
@@ -83,7 +84,7 @@ def _estimate(
         for caveat in estimates.caveats():
             logger.warning("%s", caveat)
         if effects_file and len(estimates.effects):
-            save_effects(estimates.effects, effects_file)
+            save_table(estimates.effects, effects_file)
         elif effects_file:
             logger.warning("No estimator gave individual effects, so %s was not written.", effects_file)
         if report_file:

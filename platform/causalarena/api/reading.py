@@ -8,10 +8,10 @@ from typing import Any, TypeVar
 
 import pandas as pd
 
-from causalarena.delimited import Source
+from causalarena.delimited import Columns, Source
 from causalarena.errors import InputError
 from causalarena.results.analysis import REPORT, Analysis
-from causalarena.results.imported import Columns, read_fits
+from causalarena.results.imported import read_fits
 from causalarena.results.server import Server, free_port
 from causalarena.results.store import Store
 from causalarena.results.tables import Results

@@ -8,12 +8,14 @@ from causalarena.errors import InputError, unknown
 
 SHOWN_COLUMNS = 30
 
+Columns = Mapping[str, str] | Iterable[str]
+
 
 def read_roles(
     source: Source,
     required: Collection[str],
     optional: Collection[str] = (),
-    columns: Mapping[str, str] | Iterable[str] | None = None,
+    columns: Columns | None = None,
 ) -> tuple[Table, dict[str, str]]:
     """The table, and the column of each role that it has.
 
@@ -48,7 +50,7 @@ def read_roles(
     return table, found
 
 
-def _chosen(columns: Mapping[str, str] | Iterable[str], roles: list[str]) -> dict[str, str]:
+def _chosen(columns: Columns, roles: list[str]) -> dict[str, str]:
     pairs = columns.items() if isinstance(columns, Mapping) else (text.partition("=")[::2] for text in columns)
     chosen: dict[str, str] = {}
     for written, name in pairs:

@@ -70,7 +70,10 @@ class Table:
 
     def fault(self, line: object, message: str) -> InputError:
         """`line` is a value of the index."""
-        return InputError(f"{self.source}, {'line' if self.separator else 'row'} {line}: {message}")
+        return InputError(f"{self.source}, {self.place(line)}: {message}")
+
+    def place(self, line: object) -> str:
+        return f"{'line' if self.separator else 'row'} {line}"
 
     def fault_in(self, name: str, position: int, reason: str) -> InputError:
         cell = self.cells[self.find(name)].iloc[position]

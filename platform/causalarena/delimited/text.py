@@ -6,7 +6,7 @@ import re
 import unicodedata
 from collections.abc import Collection
 from dataclasses import dataclass
-from itertools import islice
+from itertools import groupby, islice
 
 import numpy as np
 import pandas as pd
@@ -90,6 +90,11 @@ def split_cells(file: str, content: bytes, header: Header) -> pd.DataFrame:
         lines += np.cumsum(breaks) - breaks
         if body.count(b'"') % 2 and np.asarray(breaks)[-1]:
             raise InputError(f"{file}, line {lines[-1]}: a quotation mark is never closed")
+        if (swallowing := np.logical_or.reduce([_holds_rows(column, header) for column in table.columns])).any():
+            raise InputError(
+                f"{file}, line {lines[swallowing.argmax()]}: a quotation mark opens a cell that takes in the next "
+                "rows. Remove the mark, or if that is one cell, its line breaks"
+            )
     named = [(name, column) for name, column in zip(header.names, table.columns, strict=True) if name]
     if not body.isascii():
         named = [(name, _normalised(column)) for name, column in named]
@@ -99,6 +104,13 @@ def split_cells(file: str, content: bytes, header: Header) -> pd.DataFrame:
     cells = pa.table([column for _, column in named], [name for name, _ in named]).to_pandas(types_mapper=pd.ArrowDtype)
     cells.index = pd.Index(lines)
     return cells if filled.all() else cells[filled]
+
+
+def _holds_rows(column: pa.ChunkedArray, header: Header) -> np.ndarray:
+    """Which cells run over several lines and hold a row's worth of separators, besides the commas of prose."""
+    in_prose = pc.count_substring_regex(column, rf"{re.escape(header.separator)} \pL").to_numpy()
+    separators = pc.count_substring(column, header.separator).to_numpy() - in_prose
+    return pc.match_substring(column, "\n").to_numpy() & (separators >= len(header.names) - 1)
 
 
 def _row_names(names: list[str], rows: list[list[str]]) -> bool:
@@ -120,7 +132,9 @@ def _with_ragged_rows(table: pa.Table, ragged: dict[int, str], header: Header, f
             cells = next(csv.reader([text], delimiter=header.separator, skipinitialspace=True))
         except csv.Error:
             raise InputError(f"{where}: a quotation mark is never closed") from None
-        if any(cell.strip() for cell in cells[width:]):
+        # Between spaces an empty cell leaves no trace, and those after it would move into its column.
+        shifted = header.separator == " " and 0 < len(cells) - (not cells[-1]) < width
+        if shifted or any(cell.strip() for cell in cells[width:]):
             raise InputError(f"{where}: the row has {len(cells)} cells and the header {width}")
         rows.append((cells + [""] * width)[:width])
     padded = pa.table(list(map(list, zip(*rows, strict=True))), schema=table.schema)
@@ -137,4 +151,6 @@ def _normalised(column: pa.ChunkedArray) -> pa.ChunkedArray:
 
 
 def _plain(text: str) -> str:
-    return unicodedata.normalize("NFKC", text).strip()
+    """With ordinary spaces and digits. Superscripts and the like are kept, or 10³ would be read as 103."""
+    runs = groupby(text, lambda character: unicodedata.category(character) == "No")
+    return "".join(unicodedata.normalize("NFC" if kept else "NFKC", "".join(run)) for kept, run in runs).strip()

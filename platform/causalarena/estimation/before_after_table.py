@@ -1,12 +1,11 @@
 """Reading a table with one row per person, and a model's predictions before and after treatment."""
 
 import logging
-from collections.abc import Iterable, Mapping
 
 import numpy as np
 import pandas as pd
 
-from causalarena.delimited import Source, read_roles
+from causalarena.delimited import Columns, Source, read_roles
 from causalarena.errors import InputError
 from causalarena.estimation.cohorts import BeforeAfterCohort, Subgroups
 from causalarena.estimation.covariates import Covariates
@@ -14,17 +13,16 @@ from causalarena.estimation.overlap import gaps_in_overlap
 from causalarena.estimation.people import People
 from causalarena.estimation.study import Study, counted, point_out
 from causalarena.estimation.subgroups import subgroups_of
-from causalarena.problems import BeforeAfter, Group
+from causalarena.problems.before_after import FEW_LABELS, BeforeAfter, Group
 
 logger = logging.getLogger(__name__)
 
 REQUIRED, OPTIONAL = ("treated", "pred_pre", "pred_post", "outcome"), ("id",)
-FEW_LABELS = 100
 
 
 def read_before_after(
     source: Source,
-    columns: Mapping[str, str] | Iterable[str] | None,
+    columns: Columns | None,
     names: list[str],
     categorical: list[str],
     by: list[str],
@@ -66,7 +64,7 @@ def read_before_after(
 
     cohort = BeforeAfterCohort(data, {name: rows[order] for name, rows in subgroups.items()})
     places = order[: cohort.units]
-    units = {"row": table.cells.index[places]} | ({"id": people.ids.array[places]} if "id" in roles else {})
+    units = {"row": table.cells.index[places]} | ({"id": people.written_ids.array[places]} if "id" in roles else {})
     return Study(table.source, cohort, pd.DataFrame(units), _description(data, [*pre, *names], post), gaps)
 
 

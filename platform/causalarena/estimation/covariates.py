@@ -7,7 +7,9 @@ from typing import TypeAlias
 
 import numpy as np
 import pandas as pd
+from pandas.api.types import is_numeric_dtype
 
+from causalarena.delimited import respelled
 from causalarena.errors import InputError
 from causalarena.estimation.people import People
 
@@ -72,12 +74,14 @@ class Covariates:
         table = self.people.table
         values = table.values(column)
         declared = column in map(table.find, self.categorical) or table.cells[column].dtype == "category"
-        if pd.api.types.is_numeric_dtype(values) and not declared:
+        if is_numeric_dtype(values) and not declared:
             return self.people.numbers(column)
         self.people.require(values.notna().to_numpy(), column)
         codes, levels = pd.factorize(values)
         if not declared:
-            self._refuse_doubtful(column, codes, pd.Series(levels))
+            self._refuse_doubtful(column, codes, levels)
+        elif is_numeric_dtype(values) and not is_numeric_dtype(table.cells[column]):
+            self._refuse_merged(column, codes)
         if len(levels) > MAX_CATEGORIES:
             raise InputError(
                 f"{column} has {len(levels):,} categories, such as {str(levels[0])!r}, and the limit is "
@@ -86,18 +90,25 @@ class Covariates:
         order = sorted(levels, key=lambda level: (level.casefold(), level) if isinstance(level, str) else level)
         return pd.Categorical.from_codes(codes, levels).reorder_categories(order)
 
-    def _refuse_doubtful(self, column: str, codes: np.ndarray, levels: pd.Series) -> None:
+    def _refuse_doubtful(self, column: str, codes: np.ndarray, levels: pd.Index) -> None:
         """A slip of the keyboard must not become a category."""
         advice = f". Correct it, or declare {column} as categorical"
-        numeral = levels.str.fullmatch(r"[+-]?[\d.,]+").to_numpy(bool)
+        numeral = np.asarray(levels.str.fullmatch(r"[+-]?[\d.,]+"), bool)
         if numeral.any():
             odd = ~numeral if numeral[codes].mean() >= 0.5 else numeral
             usual = "text" if odd is numeral else "numbers"
             self.people.refuse(odd[codes], f"{column} is {levels[odd.argmax()]!r}, among {usual}", advice)
-        folded = levels.str.casefold().str.replace(r"[\s\x00_*]|[.,;:]$", "", regex=True)
-        if (again := folded.duplicated().to_numpy()).any():
-            first, second = levels[folded == folded[again.argmax()]].iloc[:2]
-            self.people.refuse(codes == again.argmax(), f"{column} is {second!r}, and elsewhere {first!r}", advice)
+        if found := respelled(codes, levels, ignored=r"[\s\x00_*]|[.,;:]$"):
+            rows, usual = found
+            self.people.refuse(rows, f"{column} is {levels[codes[rows][0]]!r}, and elsewhere {usual!r}", advice)
+
+    def _refuse_merged(self, column: str, codes: np.ndarray) -> None:
+        """As numbers, the codes 250.1 and 250.10 would be one category."""
+        written = self.people.table.text(column)
+        first = written.groupby(codes).transform("first")
+        other = (written != first).to_numpy(bool)
+        fault = f"{column} is {written.iloc[other.argmax()]!r}, and elsewhere {first.iloc[other.argmax()]!r}"
+        self.people.refuse(other, fault, ". Write them alike if they are one category, and with a letter if two")
 
 
 def _check_size(terms: int) -> None:

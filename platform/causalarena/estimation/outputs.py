@@ -3,11 +3,8 @@
 import os
 from pathlib import Path
 
-import pandas as pd
-
 from causalarena.delimited import Source
 from causalarena.errors import InputError
-from causalarena_dashboards.data import write_csv
 
 
 def output_files(source: Source, *wanted: str | Path | None) -> list[Path | None]:
@@ -23,11 +20,3 @@ def output_files(source: Source, *wanted: str | Path | None) -> list[Path | None
     if len({file.resolve() for file in given}) < len(given):
         raise InputError(f"{given[0]} is given for two outputs")
     return files
-
-
-def save_effects(effects: pd.DataFrame, file: Path) -> None:
-    if file.suffix.lower() == ".parquet":
-        effects.to_parquet(file, index=False)
-    else:
-        with file.open("w", encoding="utf-8", newline="") as stream:
-            write_csv(effects, stream)

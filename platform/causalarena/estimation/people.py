@@ -19,13 +19,22 @@ class People:
 
     @cached_property
     def ids(self) -> pd.Series:
-        """Only for a table with the role id."""
+        """What tells people apart and sorts them. Only for a table with the role id."""
         column = self.roles["id"]
         ids = self.table.values(column)
         if ids.isna().any():
             raise self.table.fault(ids.index[ids.isna().argmax()], f"{column} is missing")
         # 1.1 and 1.10 are two people.
         return ids if ids.nunique() == self.table.cells[column].nunique() else self.table.text(column)
+
+    @cached_property
+    def written_ids(self) -> pd.Series:
+        """As the user would look them up: 007 is not 7."""
+        table, column = self.table, self.roles["id"]
+        if pd.api.types.is_numeric_dtype(table.cells[column]):
+            return self.ids
+        text = table.text(column)
+        return self.ids if table.separator and text.str.fullmatch(r"0|-?[1-9]\d*").all() else text
 
     def flags(self, role: str) -> np.ndarray:
         column = self.roles[role]
@@ -56,5 +65,5 @@ class People:
             raise self.fault(int(rows.argmax()), fault + (f" ({count:,} such rows)" if count > 1 else "") + advice)
 
     def fault(self, position: int, fault: str) -> InputError:
-        person = f"for person {self.ids.iloc[position]}, " if "id" in self.roles else ""
+        person = f"for person {self.written_ids.iloc[position]}, " if "id" in self.roles else ""
         return self.table.fault(self.table.cells.index[position], person + fault)

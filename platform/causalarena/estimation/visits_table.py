@@ -1,12 +1,11 @@
 """Reading a table with one row per person and interval."""
 
 import logging
-from collections.abc import Iterable, Mapping
 
 import numpy as np
 import pandas as pd
 
-from causalarena.delimited import Source, column_name, read_roles
+from causalarena.delimited import Columns, Source, column_name, read_roles
 from causalarena.errors import InputError
 from causalarena.estimation.cohorts import Subgroups, VisitsCohort
 from causalarena.estimation.covariates import MAX_CATEGORIES, Covariates
@@ -25,7 +24,7 @@ VISIT = "visit"
 
 def read_visits(
     source: Source,
-    columns: Mapping[str, str] | Iterable[str] | None,
+    columns: Columns | None,
     names: list[str],
     categorical: list[str],
     by: list[str],
@@ -46,7 +45,8 @@ def read_visits(
         else:
             numbers = covariates.variable(name)[data.row] if people.table.has(name) else visit
             subgroups |= subgroups_of(name, numbers, MAX_CATEGORIES)
-    units = pd.DataFrame({"row": people.table.cells.index[data.row], "id": people.ids.array[data.row], VISIT: visit})
+    lines, ids = people.table.cells.index[data.row], people.written_ids.array[data.row]
+    units = pd.DataFrame({"row": lines, "id": ids, VISIT: visit})
     description = _description(data, names, follow_up is not None or "dropout" in people.roles)
     # Shared steps are seeded by the data's contents, so these must keep no trace of the file's order.
     cohort = VisitsCohort(data.of_people(np.arange(data.is_first.sum())), subgroups)
@@ -65,10 +65,26 @@ def _visits(people: People, terms: dict[str, np.ndarray], follow_up: float | str
         entry = pd.Series(start).groupby(person).transform("min").to_numpy()
         ends = planned_ends(people, follow_up, entry, stop, event)
     try:
-        return Visits(person, start, stop, treatment, event, terms, ends, dropout)
+        data = Visits(person, start, stop, treatment, event, terms, ends, dropout)
     except FaultyRow as error:
         named = {"start": "0", **roles, "planned_end": f"the planned end of follow-up ({follow_up})"}
         raise people.fault(error.row, error.worded(named)) from None
+    _refuse_split(people, data.row[data.is_first], data.row[data.is_last], start, stop)
+    return data
+
+
+def _refuse_split(people: People, first: np.ndarray, last: np.ndarray, start: np.ndarray, stop: np.ndarray) -> None:
+    """If 7 enters just as 007 leaves, they are one person. `first` and `last` are each person's rows in the table."""
+    ids = people.ids.iloc[first]
+    if pd.api.types.is_numeric_dtype(ids):
+        return
+    folded = ids.str.casefold().str.replace(r"^0+|\.0+$|\s", "", regex=True)
+    alike = folded.duplicated(keep=False).to_numpy()
+    leaving = dict(zip(zip(folded[alike], stop[last[alike]], strict=True), ids[alike], strict=True))
+    for row, name in zip(first[alike], folded[alike], strict=True):
+        if earlier := leaving.get((name, start[row])):
+            column = people.roles["id"]
+            raise people.fault(row, f"follow-up starts as that of {earlier} stops; write one person's {column} one way")
 
 
 def _intervals(people: People) -> tuple[np.ndarray, np.ndarray]:

@@ -16,7 +16,7 @@ from causalarena.errors import InputError
 from causalarena.measure_names import DIAGNOSTIC
 from causalarena.results.store import Store
 from causalarena.results.variants import chosen, described
-from causalarena.rows import FAILED
+from causalarena.rows import UNFINISHED
 from causalarena.scoring.board import measured
 from causalarena.scoring.fits import Fits
 from causalarena.scoring.published import beside_published
@@ -58,7 +58,7 @@ class Analysis:
     @property
     def failed(self) -> int:
         """Fits that failed, or whose data could not be simulated."""
-        return int(self._statuses.isin([*FAILED, "scenario_error"]).sum())
+        return int(self._statuses.isin(UNFINISHED).sum())
 
     def where(self, columns: Mapping[str, Any] | None = None, /, **more: Any) -> "Analysis":
         """The part with one of the given values in each column, as in `where(n=[100, 200], estimand="att")`."""

@@ -1,19 +1,18 @@
 """The results of a study that other software ran, from a table with a row for each fit."""
 
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 import pandas as pd
 
-from causalarena.delimited import Source, Table, read_roles
+from causalarena.delimited import Columns, Source, Table, read_roles, respelled
 from causalarena.design import Design, Variant
 from causalarena.errors import InputError
 from causalarena.results.analysis import Analysis
 
 OPTIONAL = ("replicate", "estimator", "se", "lower", "upper", "truth", "estimand", "seconds")
-Columns = Mapping[str, str] | Iterable[str]
 
 
 def read_fits(
@@ -136,11 +135,9 @@ def _categories(table: Table, column: str | None, otherwise: str) -> tuple[np.nd
 
 def _refuse_respelled(table: Table, column: str, codes: np.ndarray, names: pd.Index) -> None:
     """IPW and ipw may be one estimator or two."""
-    commonest: dict[str, str] = {}
-    for code in np.argsort(-np.bincount(codes[codes >= 0], minlength=len(names)), kind="stable"):
-        usual = commonest.setdefault(names[code].casefold().rstrip("."), names[code])
-        if usual != names[code]:
-            _refuse(table, column, codes == code, f"and other rows have {usual!r}; spell them alike, or further apart")
+    if found := respelled(codes, names, ignored=r"\.+$"):
+        rows, usual = found
+        _refuse(table, column, rows, f"and other rows have {usual!r}; spell them alike, or further apart")
 
 
 def _replicates(
@@ -161,8 +158,8 @@ def _replicates(
         differing = twins.columns[twins.nunique(dropna=False) > 1].difference([*roles.values(), *groups])
         fix = f"; they differ in {', '.join(differing)}" if len(differing) else ""
         how = "--group NAME" + ("" if "estimator" in roles else " or --column estimator=NAME")
-        unit = "line" if table.separator else "row"
-        problem = f"this estimator and replicate are also at {unit} {twins.index[0]}{fix}. Tell them apart with {how}"
+        first = table.place(twins.index[0])
+        problem = f"this estimator and replicate are also at {first}{fix}. Tell them apart with {how}"
         raise table.fault(twins.index[1], problem)
 
     met = np.bincount(pd.unique(contest * len(names) + replicate) // len(names))
