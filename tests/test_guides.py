@@ -1,0 +1,39 @@
+"""Each command that the docs show is one that the program takes, and those of the guide to comparing run."""
+
+import re
+import shlex
+from pathlib import Path
+
+import pytest
+import typer
+from test_docs import blocks
+
+from causalarena.cli.app import app
+
+ROOT = Path(__file__).parents[1]
+
+
+def commands_in(page):
+    lines = "".join(re.findall(r"```sh\n(.*?)```", page.read_text(), re.DOTALL)).replace("\\\n", " ").splitlines()
+    return [shlex.split(line.split(" > ")[0], comments=True)[1:] for line in lines if line.startswith("causalarena ")]
+
+
+@pytest.mark.parametrize(
+    "page", [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))], ids=lambda page: page.name
+)
+def test_each_command_in_the_docs_parses(page):
+    for arguments in commands_in(page):
+        command = typer.main.get_command(app)
+        while hasattr(command, "commands"):
+            command = command.commands[arguments.pop(0)]
+        assert not command.make_context("causalarena", arguments).args
+
+
+def test_the_guide_to_comparing(study, monkeypatch, capfd):
+    monkeypatch.chdir(study.folder)
+    study.write("labels.yaml", blocks("comparing.md", "yaml")[0].replace("2000, mcse", "8, mcse"))
+    run, *others = commands_in(ROOT / "docs" / "comparing.md")
+    for arguments in ([*run, "--workers", "0", "--no-tracking", "--no-report"], *others):
+        assert not app(arguments, standalone_mode=False)
+        assert capfd.readouterr().out
+    assert "<svg" in (study.folder / "width.svg").read_text()
