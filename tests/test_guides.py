@@ -6,9 +6,9 @@ from pathlib import Path
 
 import pytest
 import typer
-from test_docs import blocks
 
 from causalarena.cli.app import app
+from test_docs import blocks
 
 ROOT = Path(__file__).parents[1]
 

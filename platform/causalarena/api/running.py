@@ -1,28 +1,23 @@
 """Running a sweep, or only foreseeing what that would take."""
 
-import logging
 from collections.abc import Mapping
 from contextlib import AbstractContextManager
-from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
-from causalarena.api.reading import with_caveats
 from causalarena.api.rounds import Rounds, run_missing
-from causalarena.errors import InfrastructureError, InputError
+from causalarena.api.views import Views
+from causalarena.errors import InputError
 from causalarena.execution.costs import TIMINGS
 from causalarena.execution.forecast import Forecast, forecast
 from causalarena.execution.placement import Placement
 from causalarena.results.store import Store
 from causalarena.results.tables import Results
-from causalarena.results.tracking import check_tracking_uri, is_server, runs_link, track
 from causalarena.sweep.loading import Sweep, load_sweep
 
 Source = str | Path | Mapping[str, Any] | None
 RECORD = "job.json"
 """In a results folder, from when a job is submitted until its last fit is fetched."""
-
-logger = logging.getLogger(__name__)
 
 
 def run(
@@ -89,36 +84,3 @@ def loading(sweep: Source, settings: Mapping[str, Any]) -> AbstractContextManage
 
 def store_for(sweep: Sweep, out: str | Path | None) -> Store:
     return Store(Path("results", sweep.design.name) if out is None else out)
-
-
-@dataclass(frozen=True)
-class Views:
-    """What is made of the stored fits after a run. A failure here loses none of them."""
-
-    report: bool
-    tracking: bool
-    tracking_uri: str | None
-
-    def __post_init__(self) -> None:
-        if self.tracking_uri is not None:
-            if not self.tracking:
-                raise InputError("a tracking URI was given, but tracking is off")
-            check_tracking_uri(self.tracking_uri)
-
-    def of(self, store: Store, fits_run: int) -> Results:
-        results = with_caveats(Results(store.uri or store.folder, fits_run))
-        if self.report:
-            results.refresh_report()
-        if self.tracking:
-            self._track(results)
-        return results
-
-    def _track(self, results: Results) -> None:
-        try:
-            experiment = track(results, self.tracking_uri)
-        except InfrastructureError as error:
-            results.tracking_error = str(error)
-            logger.warning("%s", error)
-        else:
-            if self.tracking_uri and is_server(self.tracking_uri):
-                logger.info("MLflow: %s", runs_link(self.tracking_uri, experiment))

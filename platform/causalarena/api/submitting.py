@@ -13,9 +13,11 @@ from uuid import uuid4
 
 from causalarena.api.on_head import COMMISSION, RAN, SAYS, Commission
 from causalarena.api.rounds import Rounds, run_missing
-from causalarena.api.running import RECORD, Source, Views, job_advice, loading, store_for
+from causalarena.api.running import RECORD, Source, job_advice, loading, store_for
+from causalarena.api.views import Views
 from causalarena.errors import InfrastructureError, InputError
 from causalarena.execution.jobs import EARLIER, Job
+from causalarena.execution.packing import packed, packing
 from causalarena.execution.placement import Placement
 from causalarena.plugin.digest import digest
 from causalarena.results.parts import merge_parts
@@ -113,9 +115,7 @@ def _under_way(store: Store, address: str, asked: str) -> Job | None:
 
 
 def _start(job: Job, sweep: Sweep, store: Store, placement: Placement, retry_failed: bool, asked: str) -> None:
-    from causalarena.execution.packing import packed, packing
-
-    with packing(sweep):
+    with packing(sweep.fingerprints):
         commission = Commission(sweep.shipment, packed(sweep), placement, retry_failed, store.uri)
     with TemporaryDirectory(prefix="causalarena-") as bundle:
         Path(bundle, COMMISSION).write_bytes(pickle.dumps(commission))

@@ -13,7 +13,7 @@ from typing import Any
 import pandas as pd
 
 from causalarena.authoring.saving import check_destination, save_data
-from causalarena.authoring.stored import FAILURES, StoredFit, find_fit, plugin_files, rebuild, stored_stream
+from causalarena.authoring.stored import StoredFit, find_fit, plugin_files, rebuild, stored_stream
 from causalarena.execution.answers import BadAnswer
 from causalarena.execution.copying import own_copy
 from causalarena.execution.devices import limited_threads, visible_gpus
@@ -22,7 +22,7 @@ from causalarena.execution.task import Task, Terms
 from causalarena.execution.watch import Watch
 from causalarena.plugin import Estimator, Plugin, Scenario
 from causalarena.plugin.fingerprint import fingerprint
-from causalarena.rows import Row
+from causalarena.rows import UNFINISHED, Row
 from causalarena.sweep.blocks import Block, Entrant
 from causalarena.sweep.document import Document
 from causalarena.sweep.identity import parts_of
@@ -48,7 +48,7 @@ class Replay:
 
     @property
     def failed(self) -> bool:
-        return bool(self.fit.status.isin(FAILURES).any())
+        return bool(self.fit.status.isin(UNFINISHED).any())
 
 
 def replay_fit(

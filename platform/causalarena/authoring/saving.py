@@ -8,7 +8,7 @@ import pandas as pd
 
 from causalarena.errors import InputError
 from causalarena.plugin.tabular import tables_of
-from causalarena_dashboards.data import write_csv
+from causalarena_dashboards.data import save_table
 
 
 def check_destination(path: str | Path) -> Path:
@@ -27,11 +27,7 @@ def save_data(data: Any, file: Path) -> None:
         table = _as_one({name: pd.DataFrame(columns) for name, columns in tables_of(data).items()})
     except (TypeError, ValueError) as error:
         raise InputError(f"the data cannot be saved: {error}. From Python, replay(...).data holds them") from None
-    if file.suffix.lower() == ".parquet":
-        table.to_parquet(file, index=False)
-        return
-    with file.open("w", encoding="utf-8", newline="") as opened:
-        write_csv(table, opened)
+    save_table(table, file)
 
 
 def _as_one(tables: dict[str, pd.DataFrame]) -> pd.DataFrame:

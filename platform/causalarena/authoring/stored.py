@@ -14,10 +14,9 @@ from causalarena.errors import InputError, describe, unknown
 from causalarena.plugin import Plugin
 from causalarena.plugin.discovery import Registry
 from causalarena.results.store import Store
-from causalarena.rows import FAILED
+from causalarena.rows import UNFINISHED
 from causalarena.sweep.identity import hash_of, parameters_of
 
-FAILURES = (*FAILED, "scenario_error")
 MOST_GUESSES = 100_000
 
 
@@ -65,7 +64,7 @@ def find_fit(folder: str | Path, scenario: str | None, estimator: str | None, re
             raise InputError(f"replicate {replicate} is not stored; they run from 0 to {rows.replicate.max()}")
         rows = rows[rows.replicate == replicate]
     position = ["cell", "method", "replicate"]
-    if (failed := rows[rows.status.isin(FAILURES)]).empty:
+    if (failed := rows[rows.status.isin(UNFINISHED)]).empty:
         for option, column, variants in (("scenario", "cell", design.cells), ("estimator", "method", design.methods)):
             if len(left := sorted(rows[column].unique())) > 1:
                 choices = ", ".join(_handle(variants[i], variants) for i in left[:10]) + ", ..." * (len(left) > 10)

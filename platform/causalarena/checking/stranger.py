@@ -5,7 +5,7 @@ import pickle
 import subprocess
 import sys
 from collections.abc import Callable
-from contextlib import ExitStack, suppress
+from contextlib import suppress
 from typing import Any
 
 import cloudpickle  # type: ignore[import-untyped]
@@ -13,6 +13,7 @@ import cloudpickle  # type: ignore[import-untyped]
 from causalarena.checking.verdicts import Failed, explain
 from causalarena.errors import describe
 from causalarena.execution.devices import limited_threads
+from causalarena.execution.packing import packing
 from causalarena.plugin import Plugin
 from causalarena.plugin.fingerprint import fingerprint
 from causalarena.sweep.identity import parts_of
@@ -58,17 +59,12 @@ class Stranger:
 
 
 def _packed(plugin: Plugin, call: tuple) -> bytes:
-    with ExitStack() as stack:
-        try:
-            for name in fingerprint(*parts_of(plugin)).by_value & set(sys.modules):
-                cloudpickle.register_pickle_by_value(sys.modules[name])
-                stack.callback(cloudpickle.unregister_pickle_by_value, sys.modules[name])
+    try:
+        with packing([fingerprint(*parts_of(plugin))]):
             return cloudpickle.dumps(call)
-        except (TypeError, ValueError, pickle.PicklingError, RuntimeError) as error:
-            hint = f". {MEND}" if "pickle" in str(error) else ""
-            raise Failed(
-                f"it cannot be sent to a worker: {describe(error).removeprefix('InputError: ')}{hint}"
-            ) from None
+    except (TypeError, ValueError, pickle.PicklingError, RuntimeError) as error:
+        hint = f". {MEND}" if "pickle" in str(error) else ""
+        raise Failed(f"it cannot be sent to a worker: {describe(error).removeprefix('InputError: ')}{hint}") from None
 
 
 def _serve() -> None:

@@ -3,13 +3,20 @@
 from collections.abc import Sequence
 from dataclasses import dataclass, field
 from functools import cached_property
-from statistics import NormalDist
 from typing import Any, NamedTuple
 
 import cloudpickle  # type: ignore[import-untyped]
 import numpy as np
 
-from causalarena.execution.answers import BadAnswer, Truth, diagnostics_of, estimates_of, score, truth_of
+from causalarena.execution.answers import (
+    Truth,
+    answers_of,
+    diagnostics_of,
+    estimates_of,
+    normal_quantile,
+    score,
+    truth_of,
+)
 from causalarena.execution.copying import own_copy
 from causalarena.plugin import Context, Estimator, NotApplicable, Scenario
 from causalarena.plugin.digest import Digest
@@ -103,21 +110,16 @@ class Trial:
     def fit_together(self, replicates: Sequence[int]) -> list[Answers]:
         draws = [self.simulation[replicate] for replicate in replicates]
         contexts = [self.context(replicate) for replicate in replicates]
-        answers = list(self.estimator.estimate_many([own_copy(drawn.data) for drawn in draws], contexts))
-        if len(answers) != len(draws):
-            raise BadAnswer(f"estimate_many returned {len(answers)} answers for {len(draws)} data sets")
+        answers = answers_of(self.estimator, [own_copy(drawn.data) for drawn in draws], contexts)
         return [self.read(answer, drawn.truth) for answer, drawn in zip(answers, draws, strict=True)]
 
     def read(self, answer: Any, truth: Truth, level: float = LEVEL) -> Answers:
-        estimates, quantile = estimates_of(answer, self.estimator.estimands), NormalDist().inv_cdf((1 + level) / 2)
-        answers = {}
-        for name in self.estimands:
-            if name in truth:
-                if name not in estimates:
-                    raise BadAnswer(f"there is no estimate of {name!r}, which the estimator declares")
-                diagnostics_of(estimates[name].diagnostics)
-                scores = score(estimates[name], truth[name], quantile)
-                answers[name] = Answer(np.array(estimates[name].value, dtype=float), scores)
+        scored = [name for name in self.estimands if name in truth]
+        estimates, answers = estimates_of(answer, self.estimator.estimands, scored), {}
+        for name in scored:
+            diagnostics_of(estimates[name].diagnostics)
+            scores = score(estimates[name], truth[name], normal_quantile(level))
+            answers[name] = Answer(np.array(estimates[name].value, dtype=float), scores)
         if not answers:
             raise NotApplicable(f"it has no truth for {' or '.join(self.estimands)}")
         return answers

@@ -126,7 +126,7 @@ def check(
 ) -> None:
     """Test plugins, and say how to mend what is wrong."""
     from causalarena.api.authoring import check_results
-    from causalarena.estimation.choosing import read_settings
+    from causalarena.sweep.document import read_settings
     from causalarena_dashboards.plugins import check_lines
 
     statuses = set()

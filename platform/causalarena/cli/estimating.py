@@ -101,7 +101,7 @@ def before_after(
 
 def _estimate(function: str, format: str, settings: list[str], **options: Any) -> None:
     from causalarena.api import estimating
-    from causalarena.estimation.choosing import read_settings
+    from causalarena.sweep.document import read_settings
     from causalarena_dashboards import estimates as shown
     from causalarena_dashboards import formats
 

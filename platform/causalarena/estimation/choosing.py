@@ -8,14 +8,11 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
 
-from ruamel.yaml import YAML
-from ruamel.yaml.error import YAMLError
-
 from causalarena.errors import InputError, unknown
 from causalarena.plugin import Estimator
 from causalarena.plugin.declarations import problem_type, resource_fault
 from causalarena.plugin.discovery import Registry
-from causalarena.sweep.document import Document
+from causalarena.sweep.document import Document, read_settings
 from causalarena.sweep.grid import Grid, read_grid
 from causalarena.sweep.identity import label_of, parameters_of, stream_of
 from causalarena.sweep.loading import load_plugins
@@ -72,22 +69,6 @@ def _choices(grid: Grid, seed: int) -> Iterator[Choice]:
         assert isinstance(estimator, Estimator)
         label = label_of(name, parameters_of(estimator), estimator.model_fields_set)
         yield Choice(estimator, label, name, stream_of(seed, estimator, "estimator"), cpus, gpus)
-
-
-def read_settings(texts: Iterable[str]) -> dict[str, Any]:
-    """From `KEY=VALUE`, where the value is read as in a sweep file."""
-    settings = {}
-    for text in texts:
-        key, _, value = (part.strip() for part in text.partition("="))
-        if not (key and value):
-            raise InputError(f"write a setting as KEY=VALUE, not {text!r}")
-        if key in settings:
-            raise InputError(f"{key} is set twice; for several values write {key}=[A,B]")
-        try:
-            settings[key] = YAML(typ="safe", pure=True).load(value)
-        except (YAMLError, ValueError):
-            raise InputError(f"cannot read the value in {text!r}; put text in quotes, and a list in []") from None
-    return settings
 
 
 def _entries(estimators: Any) -> Iterator[Any]:

@@ -2,13 +2,12 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass, field
-from statistics import NormalDist
 from typing import Any, NamedTuple
 
 import numpy as np
 
 from causalarena.estimation.cohorts import Cohort
-from causalarena.execution.answers import BadAnswer, diagnostics_of, estimates_of, score
+from causalarena.execution.answers import answers_of, diagnostics_of, estimates_of, normal_quantile, score
 from causalarena.execution.copying import own_copy
 from causalarena.execution.ledger import failure_of
 from causalarena.plugin import Context, Estimate, Estimator
@@ -41,7 +40,7 @@ class Fit:
 
 def fit_many(estimator: Estimator, cohorts: Sequence[Cohort], contexts: Sequence[Context]) -> list[Fit]:
     """Raises what the estimator does on a whole cohort. A subgroup's failure is kept in the result."""
-    answers = estimator.estimate_many([own_copy(cohort.data) for cohort in cohorts], contexts)
+    answers = answers_of(estimator, [own_copy(cohort.data) for cohort in cohorts], contexts)
     return [_fit(estimator, *case) for case in zip(answers, cohorts, contexts, strict=True)]
 
 
@@ -74,13 +73,10 @@ def _fit(estimator: Estimator, answer: Any, cohort: Cohort, context: Context) ->
 
 
 def _reported(estimator: Estimator, answer: Any) -> dict[str, Estimate]:
-    estimates = estimates_of(answer, estimator.estimands)
-    for estimand in estimator.reports():
-        if estimand not in estimates:
-            raise BadAnswer(f"there is no estimate of {estimand!r}, which the estimator declares")
+    estimates = estimates_of(answer, estimator.estimands, estimator.reports())
     return {estimand: estimates[estimand] for estimand in estimator.reports()}
 
 
 def _checked(estimate: Estimate, context: Context) -> Answer:
     """Checked and given an interval as in a sweep, against a stand-in for the truth."""
-    return Answer._make(score(estimate, 0.0, NormalDist().inv_cdf((1 + context.level) / 2))[:4])
+    return Answer._make(score(estimate, 0.0, normal_quantile(context.level))[:4])

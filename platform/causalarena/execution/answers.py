@@ -2,12 +2,13 @@
 
 import math
 import reprlib
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
+from statistics import NormalDist
 from typing import Any
 
 import numpy as np
 
-from causalarena.plugin import Estimate, Sample
+from causalarena.plugin import Context, Estimate, Estimator, Sample
 from causalarena.rows import Scores
 
 Truth = Mapping[str, float | np.ndarray]
@@ -26,7 +27,14 @@ def truth_of(sample: Any, declared: Sequence[str]) -> Truth:
     return {estimand: _finite(value, "the truth") for estimand, value in sample.truth.items()}
 
 
-def estimates_of(answer: Any, declared: Sequence[str]) -> dict[str, Estimate]:
+def answers_of(estimator: Estimator, datasets: Sequence[Any], contexts: Sequence[Context]) -> list[Any]:
+    answers = list(estimator.estimate_many(datasets, contexts))
+    if len(answers) != len(datasets):
+        raise BadAnswer(f"estimate_many returned {len(answers)} answers for {len(datasets)} data sets")
+    return answers
+
+
+def estimates_of(answer: Any, declared: Sequence[str], needed: Iterable[str] = ()) -> dict[str, Estimate]:
     estimates = {}
     for estimate in answer if isinstance(answer, list | tuple) else (answer,):
         if not isinstance(estimate, Estimate):
@@ -36,7 +44,14 @@ def estimates_of(answer: Any, declared: Sequence[str]) -> dict[str, Estimate]:
         if estimate.estimand in estimates:
             raise BadAnswer(f"there are two estimates of {estimate.estimand!r}")
         estimates[estimate.estimand] = estimate
+    for estimand in needed:
+        if estimand not in estimates:
+            raise BadAnswer(f"there is no estimate of {estimand!r}, which the estimator declares")
     return estimates
+
+
+def normal_quantile(level: float) -> float:
+    return NormalDist().inv_cdf((1 + level) / 2)
 
 
 def score(estimate: Estimate, truth: float | np.ndarray, quantile: float) -> Scores:

@@ -5,13 +5,12 @@ import socket
 import traceback
 from dataclasses import dataclass, field
 from pathlib import Path
-from statistics import NormalDist
 from typing import Any
 
 import numpy as np
 
 from causalarena.errors import InfrastructureError, describe
-from causalarena.execution.answers import BadAnswer, Truth, diagnostics_of, estimates_of, score
+from causalarena.execution.answers import BadAnswer, Truth, diagnostics_of, estimates_of, normal_quantile, score
 from causalarena.plugin import NotApplicable
 from causalarena.plugin.program import ProgramError
 from causalarena.plugin.shipment import UNPACKED
@@ -39,20 +38,19 @@ class Draw:
 
 class Ledger:
     def __init__(self, level: float, device: str) -> None:
-        self.quantile, self.device = NormalDist().inv_cdf((1 + level) / 2), device
+        self.quantile, self.device = normal_quantile(level), device
         self.rows: list[tuple] = []
         self.fits = self.failed = 0
 
     def record_answer(self, cell: Cell, entrant: Entrant, draw: Draw, answer: Any, times: tuple) -> None:
         rows = []
         try:
-            estimates = estimates_of(answer, entrant.method.estimator.estimands)
+            needed = filter(draw.truth.__contains__, entrant.estimands)
+            estimates = estimates_of(answer, entrant.method.estimator.estimands, needed)
             for estimand in entrant.estimands:
                 if estimand not in draw.truth:
                     rows.append(self.row(cell, entrant, draw, estimand, NO_TRUTH, Scores(), times, draw.diagnostics))
                     continue
-                if estimand not in estimates:
-                    raise BadAnswer(f"there is no estimate of {estimand!r}, which the estimator declares")
                 estimate = estimates[estimand]
                 scores = score(estimate, draw.truth[estimand], self.quantile)
                 diagnostics = draw.diagnostics

@@ -1,24 +1,23 @@
 """Plugins as bytes for another process."""
 
 import sys
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from contextlib import ExitStack, contextmanager
 from typing import Any
 
-from ray import cloudpickle
+import cloudpickle  # type: ignore[import-untyped]
 
 from causalarena.errors import InputError, describe
-from causalarena.sweep.loading import Sweep
+from causalarena.plugin.fingerprint import Fingerprint
 
 
 @contextmanager
-def packing(sweep: Sweep) -> Iterator[None]:
-    """Meanwhile, `packed` includes the definitions that no other process could import."""
+def packing(fingerprints: Iterable[Fingerprint]) -> Iterator[None]:
+    """Meanwhile, pickles include the definitions that no other process could import."""
     with ExitStack() as stack:
-        for name in {name for found in sweep.fingerprints for name in found.by_value} & set(sys.modules):
+        for name in {name for found in fingerprints for name in found.by_value} & set(sys.modules):
             cloudpickle.register_pickle_by_value(sys.modules[name])
             stack.callback(cloudpickle.unregister_pickle_by_value, sys.modules[name])
-        packed((sweep.cells, sweep.methods))
         yield
 
 

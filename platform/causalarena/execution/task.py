@@ -5,7 +5,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from time import perf_counter
 
-from causalarena.execution.answers import BadAnswer, diagnostics_of, truth_of
+from causalarena.execution.answers import answers_of, diagnostics_of, truth_of
 from causalarena.execution.copying import own_copy
 from causalarena.execution.devices import limited_threads
 from causalarena.execution.ledger import NO_TRUTH, Draw, Failure, Ledger, failure_of
@@ -132,9 +132,7 @@ class Task:
         self.watch.start(self.index, position, draws[0].replicate, fits=len(draws))
         started = perf_counter()
         try:
-            answers = list(method.estimator.estimate_many(datasets, contexts))
-            if len(answers) != len(draws):
-                raise BadAnswer(f"estimate_many returned {len(answers)} answers for {len(draws)} data sets")
+            answers = answers_of(method.estimator, datasets, contexts)
         except BaseException as error:
             failure = self.failure(error, "error")
         finally:

@@ -2,7 +2,7 @@
 
 import logging
 import os
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
 from importlib.metadata import entry_points
 from importlib.resources import files
@@ -73,6 +73,22 @@ def read_document(source: str | Path | Mapping[str, Any] | None, overrides: Mapp
         file = bundled[str(source)]
     content, root = _parse(file)
     return Document({"name": file.stem, **content, **overrides}, file, root, frozenset(overrides))
+
+
+def read_settings(texts: Iterable[str]) -> dict[str, Any]:
+    """From `KEY=VALUE`, where the value is read as in a sweep file."""
+    settings = {}
+    for text in texts:
+        key, _, value = (part.strip() for part in text.partition("="))
+        if not (key and value):
+            raise InputError(f"write a setting as KEY=VALUE, not {text!r}")
+        if key in settings:
+            raise InputError(f"{key} is set twice; for several values write {key}=[A,B]")
+        try:
+            settings[key] = YAML(typ="safe", pure=True).load(value)
+        except (YAMLError, ValueError):
+            raise InputError(f"cannot read the value in {text!r}; put text in quotes, and a list in []") from None
+    return settings
 
 
 def _parse(file: Path) -> tuple[dict[str, Any], Node]:
