@@ -118,3 +118,11 @@ def test_a_faulty_table_is_refused_by_column_and_person(column, value, options, 
     table.loc[1, column] = value
     with pytest.raises(InputError, match=message):
         estimate_before_after(table, "naive", **options)
+
+
+def test_the_output_names_exactly_the_estimators_that_covariates_do_not_move():
+    names = "dim,naive,ppi,ppi-tuned,surrogate-index,regression,ppi-recalibrated,ppi-shift"
+    plain, adjusted = (estimate_before_after(people(), names, covariates=given) for given in ((), "site"))
+    unmoved = plain.table.estimator[np.isclose(plain.table.estimate, adjusted.table.estimate, rtol=1e-12)]
+    assert f"Not adjusted for the covariates: {', '.join(unmoved)}." in " ".join(str(adjusted).split())
+    assert "Not adjusted" not in str(plain)

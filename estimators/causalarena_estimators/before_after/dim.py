@@ -13,6 +13,7 @@ class DifferenceInMeans(Estimator[BeforeAfter]):
     name = "dim"
     estimands = ("att",)
     biased_on = NO_WEIGHTS
+    uses_covariates = False
 
     def estimate(self, data: BeforeAfter, context: Context) -> Estimate:
         return sum_of_means(

@@ -14,6 +14,7 @@ class Naive(Estimator[BeforeAfter]):
     name = "naive"
     estimands = ("att",)
     biased_on = NO_LABELS
+    uses_covariates = False
 
     def estimate(self, data: BeforeAfter, context: Context) -> Estimate:
         return sum_of_means({"treated people": data.treated.pred_post - data.treated.pred_pre})

@@ -16,6 +16,7 @@ class PredictionPowered(Estimator[BeforeAfter]):
     name = "ppi"
     estimands = ("att",)
     biased_on = NO_WEIGHTS
+    uses_covariates = False
 
     def estimate(self, data: BeforeAfter, context: Context) -> Estimate:
         return prediction_powered(data, weights=1.0)

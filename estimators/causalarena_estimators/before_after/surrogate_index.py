@@ -14,6 +14,7 @@ class SurrogateIndex(Estimator[BeforeAfter]):
     name = "surrogate-index"
     estimands = ("att",)
     biased_on = NO_LABELS
+    uses_covariates = False
 
     def estimate(self, data: BeforeAfter, context: Context) -> Estimate:
         require_remeasured(data.controls.pred_post)

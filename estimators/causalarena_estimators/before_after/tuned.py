@@ -17,6 +17,7 @@ class Tuned(Estimator[BeforeAfter]):
     name = "ppi-tuned"
     estimands = ("att",)
     biased_on = NO_WEIGHTS
+    uses_covariates = False
 
     def estimate(self, data: BeforeAfter, context: Context) -> Estimate:
         treated, (labeled, controls) = data.treated, labeled_groups(data, fewest=5)

@@ -2,6 +2,7 @@
 
 import logging
 from collections.abc import Callable, Iterable, Mapping
+from dataclasses import replace
 from functools import partial
 from pathlib import Path
 from typing import Any
@@ -80,6 +81,11 @@ def _estimate(
     with chosen(estimators, settings or {}, plugins, problem, seed) as choices:
         codes = listed(categorical)
         study = read(table, columns, listed([*listed(covariates), *codes]), codes, listed(by))
+        unadjusted = [choice.label for choice in choices if not choice.estimator.uses_covariates]
+        if unadjusted and (codes or listed(covariates)):
+            caution = f"Not adjusted for the covariates: {', '.join(unadjusted)}."
+            logger.warning("%s", caution)
+            study = replace(study, description=f"{study.description} {caution}")
         estimates = analyse(study, choices, resampling)
         for caveat in estimates.caveats():
             logger.warning("%s", caveat)

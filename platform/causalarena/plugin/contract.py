@@ -93,6 +93,8 @@ class Estimator(Plugin, Generic[Data]):
 
     biased_on: ClassVar[Mapping[str, str]] = {}
     """By scenario name, why the method is biased there by design. `check` then expects no calibration there."""
+    uses_covariates: ClassVar[bool] = True
+    """If not, `estimate` says that its result is not adjusted for those that the user gave."""
 
     @abstractmethod
     def estimate(self, data: Data, context: Context) -> Estimate | Sequence[Estimate]:

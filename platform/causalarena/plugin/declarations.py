@@ -7,7 +7,7 @@ from typing import TypeVar, get_args, get_origin
 from causalarena.errors import InputError, unknown
 from causalarena.plugin.contract import Estimator, Plugin, Scenario
 
-DECLARATIONS = ("name", "estimands", "shared_across", "cpus", "gpus", "biased_on", "easy_case")
+DECLARATIONS = ("name", "estimands", "shared_across", "cpus", "gpus", "biased_on", "easy_case", "uses_covariates")
 
 
 def problem_type(plugin: type[Plugin]) -> type | None:
