@@ -58,21 +58,17 @@ def _shortfalls(fits: pd.DataFrame, design: Design, precision: Precision) -> pd.
     return ratios.max(axis=1).groupby(board.cell).max().reindex(range(len(design.cells)))
 
 
-def announce(design: Design, blocks: list[Block]) -> None:
-    fits = fits_in(blocks)
-    logger.info("%s: %s fits to run, %s reused", design.name, f"{fits:,}", f"{design.fits - fits:,}")
-
-
 def run_missing(sweep: Sweep, store: Store, placement: Placement, retry_failed: bool, progress: bool) -> int:
     """Returns the number of fits that it ran."""
     rounds = Rounds(sweep, store, retry_failed)
     remaining = iter(rounds)
     blocks = next(remaining, [])
-    announce(rounds.design, blocks)
+    due = fits_in(blocks)
+    logger.info("%s: %s fits to run, %s reused", sweep.design.name, f"{due:,}", f"{rounds.design.fits - due:,}")
     variants = {variant.key: variant for variant in (*sweep.design.cells, *sweep.design.methods)}
     alarm, saved, ran = Alarm(sweep.design), None, 0
     if blocks:
-        with progress_bar(fits_in(blocks), progress) as advance:
+        with progress_bar(due, progress) as advance:
 
             def counted(more: list[Block]) -> list[Block]:
                 advance(0, 0, fits_in(more))

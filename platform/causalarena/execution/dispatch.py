@@ -39,9 +39,9 @@ def run_on_ray(
     own_folders = [str(Path(folder).absolute()) for folder in sys.path if not is_installed(folder)]
     briefing = pickle.dumps(Briefing(terms, sweep.timeout, own_folders, sweep.shipment))
     stays_connected = ray.is_initialized()
-    with packing(sweep.fingerprints):
+    with packing(sweep.fingerprints), ExitStack() as session:
         packed((sweep.cells, sweep.methods))  # so that one that cannot travel is refused before Ray starts
-    with packing(sweep.fingerprints), connected(placement) as joined:
+        joined = session.enter_context(connected(placement))
         # An environment of its own gives the run fresh workers, with no earlier version of a plugin loaded.
         options = {"runtime_env": {"env_vars": {"CAUSALARENA_RUN": uuid4().hex}}} if joined else {}
         try:

@@ -48,11 +48,12 @@ class Job:
 
     def status(self) -> str | None:
         """PENDING, RUNNING, SUCCEEDED, FAILED or STOPPED; None where the cluster does not know the job."""
-        info = self._get(f"/api/jobs/{self.name}", may_lack=True)
-        if info is None:
+        response = self._get(f"/api/jobs/{self.name}", may_lack=True)
+        if response is None:
             return None
-        self._node, self.message = info.json()["driver_node_id"], info.json()["message"]
-        return info.json()["status"]
+        info = response.json()
+        self._node, self.message = info["driver_node_id"], info["message"]
+        return info["status"]
 
     def log(self) -> str:
         return self._get(f"/api/jobs/{self.name}/logs").json()["logs"]
