@@ -3,6 +3,7 @@
 from causalarena.problems.base import AssumptionCheck, Names, Problem, Study
 from causalarena.problems.before_after.assumptions import check_assumptions, check_positivity, check_sufficiency
 from causalarena.problems.before_after.data import BeforeAfter, Group
+from causalarena.problems.point.data import Point
 from causalarena.problems.visits.data import PlannedEndMissing, Visits
 
 __all__ = [
@@ -11,6 +12,7 @@ __all__ = [
     "Group",
     "Names",
     "PlannedEndMissing",
+    "Point",
     "Problem",
     "Study",
     "Visits",

@@ -1,0 +1,1 @@
+"""The problem `point`: covariates, one binary treatment and an outcome."""
