@@ -147,7 +147,7 @@ def test_other_designs(design):
     truth = design["psi"] + design.get("slope", 0) * data.covariates["marker"]
     each, average, se = fit(data)
     assert np.abs(each - truth).mean() < 0.06
-    assert abs(average - truth.mean()) < 3 * se < 0.16
+    assert abs(average - truth.mean()) < 3 * se < 0.15
 
 
 @settings(max_examples=8)

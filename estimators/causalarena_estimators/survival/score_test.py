@@ -7,12 +7,11 @@ variance V allows for the fitted nuisance models. U and the parts of V are all s
 gives the statistic at every intercept, and no model is refitted.
 """
 
-from typing import NamedTuple
-
 import numpy as np
 
 from causalarena.problems import Visits
-from causalarena_estimators.survival.nuisance import Model, Nuisances
+from causalarena_estimators.survival.decisions import Decisions
+from causalarena_estimators.survival.nuisance import Nuisances
 from causalarena_estimators.survival.rows import (
     Histories,
     independent_units,
@@ -31,36 +30,6 @@ LOW_SHARE = 0.05
 """With unshared visits, this quantile of the blips stands for the lowest that a person's later visits could bring."""
 
 
-class Moments(NamedTuple):
-    """The moments at which treatment could change, among people with an event. Only they can add to the score."""
-
-    piece: np.ndarray
-    share: np.ndarray
-    """How much of the piece has passed."""
-    residual: np.ndarray
-    variance: np.ndarray
-    slope: np.ndarray
-    """The derivative of the expected treatment in the coefficients of its models."""
-
-
-def _moments(nuisances: Nuisances, treatment: list[Model]) -> Moments:
-    """List the decisions at visits, the changes between them, and the middle of each piece for the expected changes."""
-    pieces, had_event = nuisances.pieces, nuisances.histories.from_here(nuisances.pieces.event) > 0
-    design, parts = np.vstack([model.design for model in treatment]), []
-    for model in treatment:
-        own = np.concatenate([np.full(len(other.design), other is model) for other in treatment])[:, None]
-        sign = 1 - 2.0 * pieces.treatment if model.timing == "during" else np.ones(len(pieces))
-        if model.timing == "during":
-            changed = np.flatnonzero(model.outcome & had_event)
-            nothing = np.zeros(len(changed))
-            parts.append((changed + 1, nothing, sign[changed], nothing, np.zeros((len(design), len(changed)))))
-        at = np.flatnonzero((model.mean > 0) & had_event)
-        share, residual = (0.5, -sign * model.mean) if model.timing == "during" else (0.0, model.residual)
-        slope = own * design[:, at] * (sign * model.variance)[at]
-        parts.append((at, np.full(len(at), share), residual[at], model.variance[at], slope))
-    return Moments(*(np.concatenate(column, axis=-1) for column in zip(*parts, strict=True)))
-
-
 class ScoreTest:
     """The G-test of the blip intercept + slope x `modifier`, or of a constant blip if there is no modifier.
 
@@ -72,19 +41,14 @@ class ScoreTest:
         data, pieces = nuisances.data, nuisances.pieces
         data.require_planned_end()
         require_events_in_both_arms(data)
-        treatment, censoring = nuisances.treatment(), nuisances.censoring()
-        at = _moments(nuisances, treatment)
-        rows, time = pieces.row[at.piece], pieces.start[at.piece] + at.share * (pieces.stop - pieces.start)[at.piece]
-        self._censoring = ArtificialCensoring(data, np.zeros(len(data)) if modifier is None else modifier, rows, time)
+        at = Decisions(nuisances, among=nuisances.histories.from_here(pieces.event) > 0)  # others add nothing to U
+        rows, treatment, censoring = at.rows, at.treatment, at.censoring
+        z = np.zeros(len(data)) if modifier is None else modifier
+        self._censoring = ArtificialCensoring(data, z, rows, at.time)
 
-        def still_to_come(model: Model, values: np.ndarray) -> np.ndarray:
-            passed = at.share * values.take(at.piece, axis=-1) if model.timing == "during" else 0
-            return nuisances.histories.from_here(values).take(at.piece, axis=-1) - passed
-
-        g = np.array([np.ones(len(rows))] + ([] if modifier is None else [modifier[rows]]))
-        g *= np.exp(-sum(still_to_come(model, model.log_likelihood) for model in censoring))
+        g = np.array([at.weight] + ([] if modifier is None else [at.weight * modifier[rows]]))
         self._u = u = g * at.residual
-        left = g[:, None] * at.slope
+        left = g[:, None] * at.slopes()
 
         self._unit = None
         if not censoring and data.cluster is None and not at.share.any():
@@ -93,7 +57,7 @@ class ScoreTest:
             # V is the sum over independent units of (a + L s)(a + L s)'. Here a is the unit's part of U, s holds its
             # scores in all the nuisance models, and L is the derivative of U in those models' coefficients.
             unit = independent_units(pieces)
-            through_weights = [u[:, None] * still_to_come(model, model.design * model.mean) for model in censoring]
+            through_weights = [u[:, None] * at.still_to_come(model, model.design * model.mean) for model in censoring]
             left = np.concatenate([-left, *through_weights], axis=1)
             scores = np.vstack([total_by(unit, model.design * model.residual) for model in treatment + censoring])
             self._unit = unit[at.piece]

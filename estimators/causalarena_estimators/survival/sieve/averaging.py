@@ -17,7 +17,7 @@ PRIOR_SDS, PRIOR_SD_CHANCES = (0.07, 0.2), (0.8, 0.2)
 """All of a model's coefficients share one prior SD, which is one of these, with these probabilities."""
 INTERCEPT_SD, WIDE_SD = 10.0, 0.3
 """The prior SD of the intercept, and that of the other coefficients in `average_effect`."""
-SD_PER_COEFFICIENT = 3
+SD_PER_COEFFICIENT = 5
 """In `average_effect`, a term's prior variance grows by the square of this times its averaged coefficient."""
 CURVES_PRIOR, CURVE_SD = 0.1, 0.15
 """The prior probability that the blip needs curves beyond squares, and their prior SD when that is judged."""

@@ -1,10 +1,11 @@
 """The sieve's estimating equations: the residual of treatment x a term of the blip x a residual of survival.
 
-A residual of survival is the survival after a decision minus what
-the history predicts. It is measured in untreated time, in which at the true blip it does not depend on the treatment
-just decided. One residual looks a short way ahead: to the next visit if visits are shared, and otherwise a fixed time,
-because a person's own next visit may depend on their treatment. The other looks to the end of follow-up. It also shows
-the time that treatment has saved or cost, which is most of the information when intervals are short.
+A residual of survival is the survival after a decision minus what the history predicts. It is measured in untreated
+time, in which at the true blip it does not depend on the treatment just decided.
+
+One residual looks a short way ahead: to the next visit if visits are shared, and otherwise a fixed time, because a
+person's own next visit may depend on their treatment. The other looks to the end of follow-up. It also shows the time
+that treatment has saved or cost, which is most of the information when intervals are short.
 """
 
 from typing import NamedTuple
@@ -13,10 +14,10 @@ import numpy as np
 
 from causalarena.problems import Visits
 from causalarena_estimators.numerics import CannotEstimate, GroupRidge, poisson
-from causalarena_estimators.survival.rows import Histories
+from causalarena_estimators.survival.rows import Histories, total_by
 from causalarena_estimators.survival.score_test import STRICT_MARGIN
 from causalarena_estimators.survival.sieve.averaging import PseudoLikelihood, blip_coefficients
-from causalarena_estimators.survival.sieve.decisions import Decisions
+from causalarena_estimators.survival.sieve.decisions import SieveDecisions, until_next_visit
 from causalarena_estimators.survival.sieve.dictionary import BlipTerms
 
 MAX_PSI = 4.0
@@ -26,16 +27,19 @@ COARSEST, SHAPES = 0.2, (0.5, 3.0)
 """For events dated to a visit: the largest share of follow-up in an interval, and the limits of a Weibull shape."""
 SHORT = 1 / 3
 """The share of the longest follow-up that stands in for the time until the next visit, where that is unknown."""
+EVENTS_PER_EQUATION = 100
+"""With fewer events than this for each equation, further equations would lower the SE more than the error."""
 FULL_STEPS, MAX_STEPS = 2, 15
 CONVERGED, DIVERGED = 0.1, 10.0
 """Squared lengths of a step, in SEs. Iteration stops below the first, and fails if it ends above the second."""
 
 SHIFT, SLOPES, SLOPE_SD = 0.5, (0.5, 3.0), 0.3
-"""The change in psi over which a slope is measured, the limits of that slope, and its prior SD around 1."""
+"""The change in psi over which a slope is measured, the limits of that slope, and its prior SD."""
+RISK_GROUPS = 3
 POWER = 3
 """The outcome of `WithinHorizon` falls to 0 with this power. A higher one counts more events, with a noisier slope."""
 LOW_SHARE = 0.05
-"""The quantile of psi that stands for its lowest value in `WithinHorizon`."""
+"""The quantile of psi that stands for its lowest value in `WithinHorizon` is 1 / sqrt(events), or this if less."""
 
 
 class Linearised(NamedTuple):
@@ -49,21 +53,28 @@ class Linearised(NamedTuple):
 
 
 class Equations:
-    """One equation for each term over a short horizon and, if `to_the_end`, one more for each linear term."""
+    """One equation for each term over a short horizon and, if `to_the_end`, one more for each linear term.
 
-    def __init__(self, data: Visits, blips: BlipTerms, decisions: Decisions, *, to_the_end: bool) -> None:
+    A short horizon that cannot follow the rows tells less, so with enough events every term then gets both.
+    """
+
+    def __init__(self, data: Visits, blips: BlipTerms, decisions: SieveDecisions, *, to_the_end: bool) -> None:
         self._data, self._blips, self._decisions = data, blips, decisions
-        planned = planned_lengths(data)
+        planned = until_next_visit(data, slice(None), data.start) if data.is_visit.all() else None
         self._terms, self._lengths = blips.terms[:, decisions.rows], lengths_lived(data, planned)
 
         self._residuals: list[tuple[UntilNextVisit | WithinHorizon, int]] = []
+        count = len(self._terms)
         if planned is not None:
-            self._residuals.append((UntilNextVisit(data, decisions, planned, self._terms), len(self._terms)))
+            self._residuals.append((UntilNextVisit(data, decisions, planned, self._terms), count))
         else:
-            short = WithinHorizon(data, decisions, blips, len(self._terms), planned, SHORT * data.stop.max())
-            self._residuals.append((short, len(self._terms)))
+            self._residuals.append(
+                (WithinHorizon(data, decisions, blips, count, short_horizon(data, decisions)), count)
+            )
         if to_the_end and not data.is_first.all():
-            self._residuals.append((WithinHorizon(data, decisions, blips, blips.linear, planned, np.inf), blips.linear))
+            if planned is not None or data.event.sum() < EVENTS_PER_EQUATION * 2 * count:
+                count = blips.linear
+            self._residuals.append((WithinHorizon(data, decisions, blips, count, np.inf), count))
 
     def solve(self) -> tuple[PseudoLikelihood, np.ndarray]:
         """Linearise the equations at the model average, and average again, until the average stops changing.
@@ -119,10 +130,11 @@ class UntilNextVisit:
     event also stands in for those that loss within the interval hid, and so does the time at risk that it cut off.
     """
 
-    def __init__(self, data: Visits, decisions: Decisions, planned: np.ndarray, terms: np.ndarray) -> None:
+    def __init__(self, data: Visits, decisions: SieveDecisions, planned: np.ndarray, terms: np.ndarray) -> None:
         self._decisions, self._event, self._planned = decisions, data.event[decisions.rows], planned[decisions.rows]
         self._terms = terms
         self._hazard: GroupRidge | None = None
+        self._strata: list[np.ndarray] = []
 
     def at(self, psi: np.ndarray, untreated: np.ndarray) -> Linearised:
         decisions = self._decisions
@@ -139,18 +151,30 @@ class UntilNextVisit:
         self._hazard = self._hazard or GroupRidge(decisions.history, np.log(counted.sum() / at_risk.sum()))
         self._hazard.fit(counted, poisson(at_risk), NUISANCE_TOLERANCE)
         rate = np.exp(self._hazard.predictor)
+        chance = -np.expm1(-rate * horizon)
+        self._strata = self._strata or self._stratify(rate, chance)
 
-        def observed_over_expected(events: np.ndarray, time: np.ndarray) -> np.ndarray:
-            by_period = decisions.periods @ (decisions.variance * np.array([events, rate * time])).T
-            return np.maximum(by_period[:, 0], 1e-9) / np.maximum(by_period[:, 1], 1e-9)
-
-        # The residual's slope in psi is 1 if the hazard is flat within an interval. With few events, it is shrunk to 1.
-        ratio = observed_over_expected(events, time) / observed_over_expected(*events_and_time(np.exp(SHIFT)))
-        credibility = (count := decisions.periods @ counted) / (count + np.expm1(SHIFT) / (SHIFT * SLOPE_SD) ** 2)
-        slope = (1 + credibility * ((np.log(ratio) / SHIFT).clip(*SLOPES) - 1)) @ decisions.periods
+        # The residual's slope in psi is 1 if the hazard is flat within an interval. Its shape differs with time and
+        # with risk, so each period's slope is shrunk towards 1, and each risk group's towards its period's.
+        faster_events, faster_time = events_and_time(np.exp(SHIFT))
+        parts = decisions.variance * np.array([events, rate * time, faster_events, rate * faster_time])
+        slope = np.ones(len(rate))
+        for stratum in self._strata:
+            observed, expected, faster_observed, faster_expected = np.maximum(total_by(stratum, parts), 1e-9)
+            measured = (np.log(observed / expected * faster_expected / faster_observed) / SHIFT).clip(*SLOPES)
+            count = np.bincount(stratum, counted)
+            credibility = count / (count + np.expm1(SHIFT) / (SHIFT * SLOPE_SD) ** 2)
+            slope += credibility[stratum] * (measured[stratum] - slope)
         # Times its slope, the residual has a variance that equals the product's own slope.
-        moments = decisions.moments(self._terms, slope**2 * -np.expm1(-rate * horizon))
+        moments = decisions.moments(self._terms, slope**2 * chance)
         return Linearised(slope * (events - rate * time), moments, moments)
+
+    def _stratify(self, rate: np.ndarray, chance: np.ndarray) -> list[np.ndarray]:
+        """Number each decision's period, and its risk group within that. Groups at low risk get more decisions."""
+        order, period = rate.argsort(), self._decisions.periods.argmax(axis=0)
+        sizes = (self._decisions.variance * np.sqrt(chance))[order].cumsum()
+        cuts = rate[order[np.searchsorted(sizes, sizes[-1] * np.arange(1, RISK_GROUPS) / RISK_GROUPS)]]
+        return [period, period * RISK_GROUPS + np.searchsorted(cuts * STRICT_MARGIN, rate)]
 
 
 class WithinHorizon:
@@ -163,10 +187,10 @@ class WithinHorizon:
     """
 
     def __init__(
-        self, data: Visits, decisions: Decisions, blips: BlipTerms, count: int, planned: np.ndarray | None, reach: float
+        self, data: Visits, decisions: SieveDecisions, blips: BlipTerms, count: int, reach: np.ndarray | float
     ) -> None:
         """The equations are those of the first `count` terms."""
-        self._decisions, self._reach = decisions, reach
+        self._decisions, self._low_share = decisions, min(LOW_SHARE, data.event.sum() ** -0.5)
         # Only people with an event are needed, because the outcome is 0 for everyone else.
         has_event = Histories(data.is_first).from_here(data.event) > 0
         self._rows, self._places = np.flatnonzero(has_event), np.flatnonzero(has_event[decisions.rows])
@@ -174,8 +198,11 @@ class WithinHorizon:
         self._histories, self._own = Histories(data.is_first[self._rows]), np.searchsorted(self._rows, rows)
         self._passed = (time - data.start[rows]) / (data.stop - data.start)[rows]
         left = data.require_planned_end()[rows] - time
-        self._first = np.minimum(left, np.median(data.stop - data.start)) if planned is None else planned[rows]
-        self._rest = left - self._first
+        if decisions.until_visit is None:
+            self._first = np.minimum(left, np.median(data.stop - data.start))
+        else:
+            self._first = decisions.until_visit[self._places]
+        self._rest, self._reach = left - self._first, np.broadcast_to(reach, len(decisions.rows))[self._places]
         self._treated_terms = blips.terms.take(self._rows, axis=1) * data.treatment[self._rows]
         self._instruments = blips.terms[:count].take(rows, axis=1) * decisions.residual[self._places]
         self._moments = decisions.moments(blips.terms[:count, decisions.rows])
@@ -184,7 +211,7 @@ class WithinHorizon:
 
     def at(self, psi: np.ndarray, untreated: np.ndarray) -> Linearised:
         variance, design, untreated = self._decisions.variance, self._decisions.history.terms, untreated[self._rows]
-        low = np.partition(psi, place := int(LOW_SHARE * len(psi)))[place]
+        low = np.partition(psi, place := int(self._low_share * len(psi)))[place]
         rate = np.exp(np.minimum(psi[self._rows[self._own]], 0))
         horizon = np.minimum(self._first * rate + self._rest * np.minimum(rate, np.exp(low)), self._reach * rate)
         remaining = self._from_decision(untreated)
@@ -201,12 +228,12 @@ class WithinHorizon:
         return self._histories.from_here(values).take(self._own, axis=-1) - passed
 
 
-def planned_lengths(data: Visits) -> np.ndarray | None:
-    """Return how long each row would have lasted without the event, if a shared schedule says so."""
-    if data.schedule is None or not data.is_visit.all():
-        return None
-    following = np.append(data.schedule[1:], np.inf)[np.searchsorted(data.schedule, data.start)]
-    return np.minimum(following, data.require_planned_end()) - data.start
+def short_horizon(data: Visits, decisions: SieveDecisions) -> np.ndarray | float:
+    """Return how far `WithinHorizon` follows each decision to see the blip of its own row, rather than later ones."""
+    longest = SHORT * data.stop.max()
+    if decisions.until_visit is not None:
+        return np.minimum(longest, decisions.until_visit)
+    return longest / 2 if decisions.share.any() else longest  # between visits, half an interval is left on average
 
 
 def lengths_lived(data: Visits, planned: np.ndarray | None) -> np.ndarray:

@@ -6,7 +6,7 @@ from causalarena import Context, Estimate
 from causalarena.problems import Visits
 from causalarena_estimators.survival.rows import require_events_in_both_arms, require_modifier
 from causalarena_estimators.survival.sieve.averaging import average_effect, blip_coefficients
-from causalarena_estimators.survival.sieve.decisions import Decisions
+from causalarena_estimators.survival.sieve.decisions import SieveDecisions
 from causalarena_estimators.survival.sieve.dictionary import Dictionary
 from causalarena_estimators.survival.sieve.equations import Equations
 from causalarena_estimators.survival.treatment import GMethod
@@ -31,7 +31,7 @@ class Sieve(GMethod):
         data.require_planned_end()
         for name in self.modifiers or ():
             require_modifier(data, name)
-        decisions = Decisions(self.nuisances(data))
+        decisions = SieveDecisions(self.nuisances(data))
         require_events_in_both_arms(data)
         blips = Dictionary(data).blips(list(data.covariates) if self.modifiers is None else self.modifiers)
         likelihood, influence = Equations(data, blips, decisions, to_the_end=self.horizon == "end").solve()
