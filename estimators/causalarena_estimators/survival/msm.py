@@ -13,9 +13,6 @@ from causalarena_estimators.survival.regression import cox_estimates, weibull_es
 from causalarena_estimators.survival.rows import require_events_in_both_arms
 from causalarena_estimators.survival.treatment import GMethod
 
-AHEAD = 0.4
-"""How far into its interval the time at risk is centred. Events cut intervals short, so it is before the middle."""
-
 
 class MarginalStructuralModel(GMethod):
     """A Weibull or Cox model of survival on treatment alone, with weights that remove the confounding.
@@ -77,16 +74,20 @@ def _share_at_risk(hazard: Model, nuisances: Nuisances) -> np.ndarray:
 def _on_one_clock(crude: Model, pieces: Visits) -> Model:
     """Adjust the numerator so that people who are seen more often do not change treatment sooner.
 
-    Otherwise the sick would still be treated earlier after weighting, because they come earlier. The treatment set at a
-    visit stands for a time inside its interval, so the chance of a change follows the time expected between two such.
+    Otherwise the sick would still be treated earlier after weighting, because they come earlier. So the chance of a
+    change at a visit follows the expected gap before it. By renewal theory, someone whose gaps have the mean g and the
+    coefficient of variation c makes t / g - (1 - c^2) / 2 more visits by time t. Their changes would still lag by
+    (1 - c^2) / 2 gaps, so each visit looks that far ahead: half a gap if gaps are fixed, and not at all if they are
+    exponential.
     """
-    gaps, previous = relative_gaps(pieces), pieces.previous_treatment
-    unchanged = np.where(previous, crude.mean, 1 - crude.mean) ** ((1 - AHEAD) * np.roll(gaps, 1) + AHEAD * gaps)
-    # By the first such time, the share treated has made part of its move to that at the second visit.
+    (gaps, squared_variation), previous = relative_gaps(pieces), pieces.previous_treatment
+    ahead = max(0, 1 - squared_variation) / 2
+    unchanged = np.where(previous, crude.mean, 1 - crude.mean) ** ((1 - ahead) * np.roll(gaps, 1) + ahead * gaps)
+    # The first visit looks ahead too, to part of the move in the share treated that the second visit brings.
     visit = pieces.is_visit.cumsum()
     second = pieces.is_visit & (visit == visit[pieces.first_row] + 1)
     move = pieces.treatment[second].mean() - previous[second].mean() if second.any() else 0
-    first = (crude.mean + AHEAD * (gaps - 1) * move).clip(crude.mean / 4, 1 - (1 - crude.mean) / 4)
+    first = (crude.mean + ahead * (gaps - 1) * move).clip(crude.mean / 4, 1 - (1 - crude.mean) / 4)
     mean = np.where(pieces.is_first, first, np.where(previous, unchanged, 1 - unchanged))
     return replace(crude, mean=np.where(crude.mean > 0, mean, 0))
 

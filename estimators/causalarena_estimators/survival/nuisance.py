@@ -7,6 +7,7 @@ Poisson regression with the time at risk as its exposure. For that, the rows are
 from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import cached_property
+from math import gamma
 from typing import Literal, NamedTuple
 
 import numpy as np
@@ -181,10 +182,11 @@ def censoring_weights(data: Visits) -> np.ndarray:
     return np.exp(-Histories(data.is_first).from_here(log_staying))
 
 
-def relative_gaps(data: Visits) -> np.ndarray:
+def relative_gaps(data: Visits) -> tuple[np.ndarray, float]:
     """Return the time to expect from each row's visit to the next, over that of others at the same time and treatment.
 
-    The gaps follow a Weibull regression, in which each person's last gap is censored.
+    Also return the squared coefficient of variation of a gap, given that history. The gaps follow a Weibull regression,
+    in which each person's last gap is censored.
     """
     visits, visit = np.flatnonzero(data.is_visit), data.is_visit.cumsum() - 1
     log_gap = np.log(np.bincount(visit, data.stop - data.start))
@@ -210,7 +212,7 @@ def relative_gaps(data: Visits) -> np.ndarray:
 
     point = maximise(likelihood_at, np.append(np.zeros(len(terms) - 1), 1), "visit")[0]
     gaps = np.exp(-(point[:-2] * of_covariates) @ basis / point[-1])
-    return (gaps / gaps.mean())[visit]
+    return (gaps / gaps.mean())[visit], gamma(1 + 2 / point[-1]) / gamma(1 + 1 / point[-1]) ** 2 - 1
 
 
 def _regress(
