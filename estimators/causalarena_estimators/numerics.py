@@ -67,9 +67,11 @@ def orthonormal(terms: Sequence[np.ndarray], n: int) -> tuple[np.ndarray, list[i
         earlier, rest = basis[: len(kept) + 1], np.array(term, dtype=float)
         rest /= np.abs(rest).max() or 1
         size = np.linalg.norm(rest)
-        for _ in range(2):  # the second pass removes what rounding left of the earlier terms
+        for _ in range(2):  # where little remains, a second pass removes what rounding left of the earlier terms
             rest -= earlier @ rest / n @ earlier
-        if (length := np.linalg.norm(rest)) > ROUNDING * size:
+            if (length := np.linalg.norm(rest)) > size / 10:
+                break
+        if length > ROUNDING * size:
             kept.append(position)
             basis[len(kept)] = rest * (np.sqrt(n) / length)
     return basis[1 : len(kept) + 1], kept

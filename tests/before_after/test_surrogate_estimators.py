@@ -17,9 +17,10 @@ from causalarena.problems import BeforeAfter, Group
 from causalarena_estimators.before_after.baselines import DifferenceInMeans, Regression, SurrogateIndex
 from causalarena_estimators.before_after.catt import TwoStage
 from causalarena_estimators.before_after.correction import PENALTIES, ridge
+from causalarena_estimators.before_after.means import labeled_mean
 from causalarena_estimators.before_after.ppi import PredictionPowered, Tuned
 from causalarena_estimators.before_after.proximal import Proximal
-from causalarena_estimators.before_after.recalibrated import Recalibrated
+from causalarena_estimators.before_after.recalibrated import Recalibrated, treated_outcome
 from causalarena_estimators.before_after.shift import Shift, ShiftUnlabeled
 from causalarena_estimators.before_after.weights import density_ratio
 from causalarena_scenarios.before_after.surrogacy import Confounded, CovariateShift, Surrogacy
@@ -70,21 +71,34 @@ def test_the_core_agrees_with_ppi_python():
     assert ours.se == pytest.approx((upper - lower) / 3.919928, rel=3e-4)  # they divide by n, we by n - 1
 
     # Their factor multiplies the unlabelled people's predictions alone, and ours everyone's.
-    ours = fit(Tuned(), data)
+    ours = fit(Tuned(as_published=True), data)
     limits = np.ravel(theirs.ppi_mean_ci(*samples, alpha=0.05, lam=0.9 * ours.diagnostics["scale_post"]))
+    assert ours.value == pytest.approx(limits.mean(), abs=1e-12)
+    assert ours.se == pytest.approx(np.ptp(limits) / 3.919928, rel=3e-4)
+
+    ours = fit(Tuned(), data)  # by default the residuals leave each person out
     assert ours.value == pytest.approx(limits.mean(), abs=1e-8)
-    assert ours.se == pytest.approx(np.ptp(limits) / 3.919928, rel=3e-3)  # our residuals leave each person out
+    assert 1 < ours.se / (np.ptp(limits) / 3.919928) < 1.003
     assert (ours.lower, ours.upper) == pytest.approx(
         np.ravel(theirs.ppi_mean_ci(*samples, alpha=0.05)), abs=0.05 * ours.se
     )
 
 
+@pytest.fixture
+def ballots(reference_file):
+    table = pd.read_csv(reference_file("data/ppi_ballots.csv"))
+    return one_mean(table.Yhat.to_numpy(float), table.Y.where(table.labelled == 1).to_numpy(float))
+
+
+@pytest.mark.parametrize("estimator", [PredictionPowered(as_published=True), Tuned(as_published=True)])
+def test_the_normal_interval_of_the_ballots_is_the_published(estimator, ballots):
+    ours = fit(estimator, ballots)
+    assert ours.value + 1.96 * np.array([-ours.se, ours.se]) == pytest.approx((0.6145, 0.6278), abs=4e-4)
+
+
 @pytest.mark.parametrize("estimator", [Tuned(), Recalibrated()])
-def test_the_ballots_interval_holds_the_official_share_and_is_as_wide_as_the_published(estimator, reference_file):
-    ballots = pd.read_csv(reference_file("data/ppi_ballots.csv"))
-    ours = fit(
-        estimator, one_mean(ballots.Yhat.to_numpy(float), ballots.Y.where(ballots.labelled == 1).to_numpy(float))
-    )
+def test_the_ballots_interval_holds_the_official_share_and_is_as_wide_as_the_published(estimator, ballots):
+    ours = fit(estimator, ballots)
     assert ours.lower < 0.6237 < ours.upper
     assert ours.value == pytest.approx(0.6211, abs=4e-4)
     assert ours.upper - ours.lower == pytest.approx(0.6278 - 0.6145, rel=0.05)
@@ -132,13 +146,12 @@ def test_regression_equals_statsmodels_and_without_measurements_dim():
 
 
 def test_proximal_imputes_the_untreated_outcome_by_two_stage_least_squares():
-    data = people(labels=300)
+    data = people()
     treated, controls, terms = data.treated, data.controls, PolynomialFeatures(2).fit_transform
     bridge = IV2SLS(controls.outcome, terms(controls.x_pre), terms(controls.x_post)).fit().params
-    with_treatment = treated.outcome.mean()
-    assert fit(Proximal(), data).value == pytest.approx(
-        with_treatment - (terms(treated.x_pre) @ bridge).mean(), abs=1e-3
-    )
+    residuals = labeled_mean(controls, controls.outcome - terms(controls.x_pre) @ bridge)
+    g, error = treated_outcome(treated, controls, residuals)
+    assert fit(Proximal(), data).value == pytest.approx(g.mean() + error.value - (terms(treated.x_pre) @ bridge).mean())
 
 
 @pytest.mark.parametrize(

@@ -15,7 +15,7 @@ from causalarena_estimators.numerics import CannotEstimate, whitened
 from causalarena_estimators.survival.gest import ConstantBlip, LinearBlip
 from causalarena_estimators.survival.msm import MarginalStructuralModel
 from causalarena_estimators.survival.networks.estimators import GeScore
-from causalarena_estimators.survival.nuisance import Nuisances
+from causalarena_estimators.survival.nuisance import Nuisances, relative_gaps
 from causalarena_estimators.survival.regression import Cox
 from causalarena_scenarios.survival.snaftm import Snaftm
 from tests.helpers.cohorts import cohort, rebuilt
@@ -88,6 +88,16 @@ def test_the_g_methods_find_the_truth(shape):
         se = found.se or (found.upper - found.lower) / 3.92
         assert se < 0.045
         assert found.value == pytest.approx(PSI, abs=3 * se), estimator.name
+
+
+@pytest.mark.parametrize(("shape", "squared_variation"), [(1, 1), (4, 0.25)])
+def test_the_msm_allows_for_how_regular_the_visits_of_the_sick_are(shape, squared_variation):
+    def gap(rng, marker, treated):
+        return 0.001 + rng.gamma(shape, 1 / shape, len(marker)) * np.exp(-0.5 * marker)
+
+    data = messy(1, 30_000, gap=gap, absorbing=True)
+    assert relative_gaps(data)[1] == pytest.approx(squared_variation, rel=0.1)
+    assert MarginalStructuralModel().estimate(data, Context())[1].value == pytest.approx(PSI, abs=0.03)
 
 
 def test_the_linear_model_misses_a_lag_and_the_balance_shows_it():

@@ -86,6 +86,20 @@ def test_a_large_messy_cohort_gives_the_truth(shape):
     assert abs(average + 0.5) < 2.5 * se < 0.15
 
 
+def test_the_se_is_the_spread_where_the_hazard_has_another_shape_in_the_frail():
+    scenario = Snaftm(confounding="strong", blip="null", visits="single", n=1000)
+    averages, ses = np.transpose([fit(scenario.simulate(Context(4, i)).data)[1:] for i in range(200)])
+    assert ses.mean() == pytest.approx(averages.std(), rel=0.14)
+
+
+@pytest.mark.parametrize("effect", ["beneficial", "harmful"])
+def test_a_varying_blip_is_found_where_treatment_starts_between_visits(effect):
+    sample = Snaftm(blip="II", effect=effect, confounding="strong", split=True, n=20_000).simulate(Context(2))
+    each, average, se = fit(sample.data)
+    assert np.abs(each - sample.truth["psi"]).mean() < 0.05
+    assert abs(average - sample.truth["average_psi"]) < 2.5 * se < 0.1
+
+
 def test_events_that_are_dated_to_the_next_visit_give_nearly_the_same_answer():
     data = cohort(0, n=10_000, visits=np.arange(0, 6, 0.75))
     assert fit(rebuilt(data, stop=data.start + 0.75))[1] == pytest.approx(fit(data)[1], abs=0.03)

@@ -8,7 +8,7 @@ from causalarena import Context, Estimate, Estimator
 from causalarena.problems import BeforeAfter, Group
 from causalarena_estimators.before_after.correction import arm_mean, corrected
 from causalarena_estimators.before_after.interval import sum_of_means
-from causalarena_estimators.before_after.means import Mean, labeled_groups, labeled_rows, mean, require
+from causalarena_estimators.before_after.means import Mean, labeled_groups, labeled_mean, labeled_rows, mean, require
 from causalarena_estimators.before_after.terms import side_by_side, standard_columns
 from causalarena_estimators.before_after.weights import Labels, random_labels, weigh_labels
 
@@ -60,24 +60,33 @@ class Tuned(Estimator[BeforeAfter]):
     assumes = ("no hidden confounding", "equal baselines")
     uses_covariates = False
 
+    as_published: bool = False
+    """Whether to do as PPI++ does: take the labels as random and the factors as known, and give a normal interval."""
+
     def estimate(self, data: BeforeAfter, context: Context) -> Estimate:
         treated, (labeled, controls) = data.treated, labeled_groups(data, fewest=5)
-        labels = weigh_labels(treated)
         post = _ratio(_covariance(labeled.outcome, labeled.pred_post), _covariance(labeled.pred_post))
         pre = _ratio(
             post * _covariance(treated.pred_post, treated.pred_pre) + _covariance(controls.outcome, controls.pred_pre),
             _covariance(treated.pred_pre) + _covariance(controls.pred_pre),
         )
-        # With random labels g is `post` times the later prediction, plus the mean error.
-        prediction = standard_columns(treated.pred_post)
-        terms = side_by_side(prediction, labels.selection * labels.terms)
-        x, free = terms[labeled_rows(treated)], prediction.shape[1]
-        g, error = corrected(treated, x, labeled.outcome, terms, labels.weights, free)
-        # As in PPI++, the left-out residuals of random labels serve the SE alone.
-        error = replace(error, value=labels.selection * error.value)
-        control_error = arm_mean(data.controls, controls.outcome - pre * controls.pred_pre, weigh_labels(data.controls))
+        if self.as_published:
+            g, error = post * treated.pred_post, labeled_mean(treated, labeled.outcome - post * labeled.pred_post)
+        else:
+            g, error = _fitted_outcome(treated, labeled.outcome)
+        labels = (random_labels if self.as_published else weigh_labels)(data.controls)
+        control_error = arm_mean(data.controls, controls.outcome - pre * controls.pred_pre, labels)
         means = [mean(treated, g - pre * treated.pred_pre), error, *(-part for part in control_error)]
-        return sum_of_means(data, means, context.level, scale_pre=pre, scale_post=post)
+        return sum_of_means(data, means, None if self.as_published else context.level, scale_pre=pre, scale_post=post)
+
+
+def _fitted_outcome(treated: Group, outcomes: np.ndarray) -> tuple[np.ndarray, Mean]:
+    """Return a fit of the outcome and its mean error. With random labels it is a line in the later prediction."""
+    labels, prediction = weigh_labels(treated), standard_columns(treated.pred_post)
+    terms = side_by_side(prediction, labels.selection * labels.terms)
+    g, error = corrected(treated, terms[labeled_rows(treated)], outcomes, terms, labels.weights, prediction.shape[1])
+    # As in PPI++, the left-out residuals of random labels serve the SE alone.
+    return g, replace(error, value=labels.selection * error.value)
 
 
 def _covariance(x: np.ndarray, y: np.ndarray | None = None) -> float:

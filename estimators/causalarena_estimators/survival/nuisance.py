@@ -102,7 +102,7 @@ class Nuisances:
         treated, previous, later = pieces.treatment, pieces.previous_treatment, ~pieces.is_first
         # Treatment is decided only where it is seen to go both ways: one that never stops is not decided again.
         situations = [pieces.is_visit & where for where in (~later, later & previous, later & ~previous)]
-        if decided := [rows for rows in situations if treated[rows].any() and not treated[rows].all()]:
+        if decided := [rows for rows in situations if (rows & treated).any() and (rows & ~treated).any()]:
             models.append(self._fit("start", np.any(decided, axis=0), treated, "treatment", adjusted))
             if np.abs(models[0].residual).max() < 0.1:
                 raise CannotEstimate("there is no overlap: time and the covariates predict treatment perfectly")
@@ -115,6 +115,8 @@ class Nuisances:
 
     def censoring(self, *, adjusted: bool = True) -> list[Model]:
         """Model a competing event and loss, each at visits and between them. What never happens has no model."""
+        if not self._exits:
+            return []
         pieces, models = self.pieces, []
         ends_row = np.diff(pieces.row, append=-1) != 0
         stays = _is_seen_again(pieces)
@@ -245,7 +247,7 @@ def _regress(
 
 def _changes_between_visits(data: Visits) -> np.ndarray:
     """Mark the rows at whose stop treatment changes without a visit."""
-    return np.roll(~data.is_visit & (data.treatment != data.previous_treatment), -1)
+    return np.append(~data.is_visit[1:] & (data.treatment[1:] != data.treatment[:-1]), False)
 
 
 def _is_seen_again(data: Visits) -> np.ndarray:

@@ -21,6 +21,8 @@ SD_PER_COEFFICIENT = 5
 """In `average_effect`, a term's prior variance grows by the square of this times its averaged coefficient."""
 CURVES_PRIOR, CURVE_SD = 0.1, 0.15
 """The prior probability that the blip needs curves beyond squares, and their prior SD when that is judged."""
+NEGLIGIBLE = 0.01
+"""Curves with a posterior probability under this are not fitted."""
 SHORTLIST = 8
 """The models are the subsets of this many terms."""
 
@@ -36,8 +38,8 @@ def average_effect(likelihood: PseudoLikelihood, averaged: np.ndarray) -> tuple[
     """Return the intercept, its SE and its slope in the score, in the model with every term and a wide prior.
 
     The SE counts the estimate's variance and the estimated bias from that prior. An interval from the model average
-    would under-cover. Where the terms outnumber the shortlist, their prior variances
-    shrink so that the total stays the same. A term with a large `averaged` coefficient gets a wider prior.
+    would under-cover. Where the terms outnumber the shortlist, their prior variances shrink so that the total stays the
+    same. A term with a large `averaged` coefficient gets a wider prior.
     """
     variances = WIDE_SD**2 / max(1, (len(averaged) - 1) / SHORTLIST) + (SD_PER_COEFFICIENT * averaged) ** 2
     variances[0] = INTERCEPT_SD**2
@@ -60,7 +62,9 @@ def blip_coefficients(likelihood: PseudoLikelihood, parents: np.ndarray, curves:
 
     without = PseudoLikelihood(likelihood.information[:plain, :plain], likelihood.score[:plain])
     simple = np.append(model_average(without, parents[:plain, :plain]), np.zeros(curves))
-    return simple + chance * (model_average(likelihood, parents) - simple) if curves else simple
+    if not curves or chance < NEGLIGIBLE:
+        return simple
+    return simple + chance * (model_average(likelihood, parents) - simple)
 
 
 def model_average(likelihood: PseudoLikelihood, parents: np.ndarray) -> np.ndarray:
@@ -79,10 +83,10 @@ def model_average(likelihood: PseudoLikelihood, parents: np.ndarray) -> np.ndarr
         allowed = included[:, parents[listed[term], listed]].all(axis=1)
         smaller = tableau[allowed]
         complexity = np.log(smaller[:, term, term] * sd[allowed] ** 2) / 2
-        log_weight = np.append(log_weight, log_weight[allowed] - complexity)
+        log_weight = np.concatenate([log_weight, log_weight[allowed] - complexity])
         tableau = np.concatenate([tableau, _swept(smaller, term)])
         included = np.concatenate([included, included[allowed] | (np.arange(count) == term)])
-        sd = np.append(sd, sd[allowed])
+        sd = np.concatenate([sd, sd[allowed]])
 
     log_weight += _log_prior(included.sum(axis=1) - 1, len(parents) - 1) - tableau[:, -1, -1] / 2
     weight = np.exp(log_weight - log_weight.max())
@@ -107,9 +111,13 @@ def _shortlist(likelihood: PseudoLikelihood, parents: np.ndarray) -> np.ndarray:
 
 def _tableau(likelihood: PseudoLikelihood, sds: tuple[float, ...]) -> np.ndarray:
     """For each prior SD, return the full model's posterior precision, with the score as a last row and column."""
-    score = likelihood.score[:, None]
-    bordered = np.block([[likelihood.information, score], [score.T, 0]])
-    return np.array([bordered + np.diag([INTERCEPT_SD**-2, *[sd**-2] * (len(score) - 1), 0]) for sd in sds])
+    terms = np.arange(1, len(likelihood.score))
+    tableau = np.zeros((len(sds), len(terms) + 2, len(terms) + 2))
+    tableau[:, :-1, :-1] = likelihood.information
+    tableau[:, -1, :-1] = tableau[:, :-1, -1] = likelihood.score
+    tableau[:, 0, 0] += INTERCEPT_SD**-2
+    tableau[:, terms, terms] += np.array(sds)[:, None] ** -2
+    return tableau
 
 
 def _swept(tableau: np.ndarray, term: int) -> np.ndarray:

@@ -49,7 +49,7 @@ class Linearised(NamedTuple):
     jacobian: np.ndarray
     """Minus the slopes of its equations in the blip's coefficients."""
     typical: np.ndarray
-    """The covariance of its equations under a working model."""
+    """A cautious covariance of its equations, which counts when events are few."""
 
 
 class Equations:
@@ -76,10 +76,10 @@ class Equations:
                 count = blips.linear
             self._residuals.append((WithinHorizon(data, decisions, blips, count, np.inf), count))
 
-    def solve(self) -> tuple[PseudoLikelihood, np.ndarray]:
+    def solve(self) -> tuple[np.ndarray, PseudoLikelihood, np.ndarray]:
         """Linearise the equations at the model average, and average again, until the average stops changing.
 
-        Return what `linearised` does there.
+        Return the average, and what `linearised` does there.
         """
         coefficients = np.zeros(len(self._terms))
         residual, jacobian, _ = self._residuals[0][0].at(*self._untreated_times(coefficients))
@@ -87,7 +87,8 @@ class Equations:
             coefficients[0] = np.clip(self._decisions.residual @ residual / jacobian[0, 0], -1, 1)
         for step in range(MAX_STEPS):
             likelihood, influence = self.linearised(coefficients)
-            move = blip_coefficients(likelihood, self._blips.parents, self._blips.curves) - coefficients
+            averaged = blip_coefficients(likelihood, self._blips.parents, self._blips.curves)
+            move = averaged - coefficients
             if (length := move @ likelihood.information @ move) < CONVERGED:
                 break
             # The equations are step functions of psi, so full steps could cycle for ever.
@@ -96,7 +97,7 @@ class Equations:
             raise CannotEstimate(
                 "the equations have no stable solution: too few events among the treated or the untreated"
             )
-        return likelihood, influence
+        return averaged, likelihood, influence
 
     def linearised(self, coefficients: np.ndarray) -> tuple[PseudoLikelihood, np.ndarray]:
         """Return the pseudo-likelihood near these coefficients, with the equations weighted optimally.
@@ -219,8 +220,11 @@ class WithinHorizon:
         outcome = np.bincount(self._places, weight * (1 - (remaining / horizon) ** POWER), len(variance))
         residual = outcome - self._inverse @ (design @ (variance * outcome)) @ design
         by_remaining = self._instruments * (weight * POWER * (remaining / horizon) ** (POWER - 1) / horizon)
-        jacobian = by_remaining @ self._from_decision(untreated * self._treated_terms).T
-        return Linearised(residual, jacobian, self._moments * np.average(residual**2, weights=variance))
+        by_terms = self._from_decision(untreated * self._treated_terms)
+        # With few events one person can make the whole slope, so each one's part in it also counts as noise.
+        parts = by_remaining * by_terms[0]
+        typical = self._moments * np.average(residual**2, weights=variance) + parts @ parts.T
+        return Linearised(residual, by_remaining @ by_terms.T, typical)
 
     def _from_decision(self, values: np.ndarray) -> np.ndarray:
         """Sum what accrues evenly within rows, from each decision on."""

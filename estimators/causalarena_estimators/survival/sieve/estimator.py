@@ -5,7 +5,7 @@ from typing import Literal
 from causalarena import Context, Estimate
 from causalarena.problems import Visits
 from causalarena_estimators.survival.rows import require_events_in_both_arms, require_modifier
-from causalarena_estimators.survival.sieve.averaging import average_effect, blip_coefficients
+from causalarena_estimators.survival.sieve.averaging import average_effect
 from causalarena_estimators.survival.sieve.decisions import SieveDecisions
 from causalarena_estimators.survival.sieve.dictionary import Dictionary
 from causalarena_estimators.survival.sieve.equations import Equations
@@ -34,8 +34,9 @@ class Sieve(GMethod):
         decisions = SieveDecisions(self.nuisances(data))
         require_events_in_both_arms(data)
         blips = Dictionary(data).blips(list(data.covariates) if self.modifiers is None else self.modifiers)
-        likelihood, influence = Equations(data, blips, decisions, to_the_end=self.horizon == "end").solve()
-        coefficients = blip_coefficients(likelihood, blips.parents, blips.curves)
+        coefficients, likelihood, influence = Equations(
+            data, blips, decisions, to_the_end=self.horizon == "end"
+        ).solve()
         average, se, by_score = average_effect(likelihood, coefficients)
         return [
             Estimate("psi", coefficients @ blips.terms, diagnostics={"terms": len(coefficients)}),

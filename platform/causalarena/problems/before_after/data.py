@@ -47,7 +47,7 @@ class Group:
     @property
     def labeled(self) -> "Group":
         """The people whose outcome is recorded."""
-        return self.where(~np.isnan(self.outcome))
+        return self.where(~missing) if (missing := np.isnan(self.outcome)).any() else self
 
     @property
     def unlabeled(self) -> "Group":

@@ -2,6 +2,7 @@
 
 import re
 from collections.abc import Mapping
+from copy import copy
 from dataclasses import dataclass, field, fields
 from functools import cached_property
 from typing import Literal
@@ -232,6 +233,10 @@ class Visits:
 
         In the result, `row` gives each piece's row in this table, and only a row's first piece can be a visit.
         """
+        if not len(times):  # nothing is cut, so the columns and what is cached of them are shared
+            same = copy(self)
+            vars(same)["row"] = np.arange(len(self))
+            return same
         before = np.searchsorted(times, self.start, side="right")
         counts = np.searchsorted(times, self.stop) - before + 1
         rows = np.repeat(np.arange(len(self)), counts)
