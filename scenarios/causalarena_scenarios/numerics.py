@@ -1,4 +1,4 @@
-"""The numerical tools that both families of scenarios use."""
+"""The numerical tools that several families of scenarios use."""
 
 import numpy as np
 

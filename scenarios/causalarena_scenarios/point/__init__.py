@@ -1,0 +1,1 @@
+"""Scenarios with covariates, one binary treatment and an outcome."""
