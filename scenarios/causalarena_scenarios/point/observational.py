@@ -11,6 +11,7 @@ from causalarena_scenarios.numerics import expit
 from causalarena_scenarios.point.population import (
     CONFOUNDED,
     NOT_LINEAR,
+    NOT_LOGISTIC,
     Population,
     Units,
     correlated,
@@ -121,6 +122,8 @@ class Observational(Population):
         broken = dict(CONFOUNDED) if self.overlap < 1 else {}
         if self.nonlinearity or self.outcome != "continuous":
             broken |= NOT_LINEAR
+        if self.nonlinearity and self.overlap < 1:
+            broken |= NOT_LOGISTIC
         if self.overlap < 0.6:
             broken["overlap"] = "many units have a propensity near 0 or 1"
         return broken

@@ -13,6 +13,7 @@ from causalarena.problems import Point
 ORACLE_UNITS = 200_000
 CONFOUNDED = {"no confounding": "the covariates drive both treatment and the outcome"}
 NOT_LINEAR = {"linear outcomes": "the mean outcome is not linear in the covariates"}
+NOT_LOGISTIC = {"logistic propensity": "the log odds of treatment are not linear in the covariates"}
 
 
 @dataclass(frozen=True)

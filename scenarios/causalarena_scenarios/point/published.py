@@ -6,7 +6,7 @@ import numpy as np
 from pydantic import Field
 
 from causalarena_scenarios.numerics import expit
-from causalarena_scenarios.point.population import CONFOUNDED, NOT_LINEAR, Population, Units, correlated
+from causalarena_scenarios.point.population import CONFOUNDED, NOT_LINEAR, NOT_LOGISTIC, Population, Units, correlated
 
 Size = Annotated[int, Field(ge=20, le=10_000_000)]
 
@@ -58,7 +58,7 @@ class NieWager(Population):
         return self.units(rng.standard_normal((self.n, self.d)))
 
     def violates(self) -> dict[str, str]:
-        return NOT_LINEAR | ({} if self.setup == "B" else CONFOUNDED)
+        return NOT_LINEAR | ({} if self.setup == "B" else CONFOUNDED) | (NOT_LOGISTIC if self.setup in "AD" else {})
 
 
 class Irm(Population):
@@ -119,4 +119,4 @@ class KangSchafer(Population):
         )
 
     def violates(self) -> dict[str, str]:
-        return CONFOUNDED | (NOT_LINEAR if self.transformed else {})
+        return CONFOUNDED | (NOT_LINEAR | NOT_LOGISTIC if self.transformed else {})

@@ -1,0 +1,125 @@
+"""The model that is used where the user names none: a penalised regression, then boosted trees on what it leaves.
+
+The regression has a straight line and a smooth curve in each covariate, and products of pairs. Their penalties maximise
+the marginal likelihood, so nothing is tuned by cross-validation, and a fit to 1,000 units takes milliseconds. With many
+units, trees add the steps and interactions that the regression lacks.
+"""
+
+from collections.abc import Callable
+
+import numpy as np
+
+from causalarena_estimators.numerics import GroupedTerms, GroupRidge, logistic, logit
+
+MOST_CURVED, MOST_CROSSED = 30, 10
+"""Of more covariates than these, only the most correlated with the target get curves, and products."""
+COSINES = 5
+QUANTILES = np.linspace(0, 1, 9)
+FEWEST_FOR_TREES = 1000
+MOST_FOR_REGRESSION = 100_000
+"""The regression is fitted to at most this many units, which pin it down. The trees see all."""
+
+Predictor = Callable[[np.ndarray], np.ndarray]
+
+
+def fit_default(
+    x: np.ndarray, y: np.ndarray, binary: bool, weights: np.ndarray | None = None, groups: np.ndarray | None = None
+) -> Predictor:
+    """Return a function that predicts y, or its probability. Units with the same number in `groups` are dependent."""
+    weights = np.ones(len(y)) if weights is None else weights / weights.mean()
+    centre, scale = (0.0, 1.0) if binary else (y.mean(), y.std())
+    y = (y - centre) / scale
+    some = np.random.default_rng(0).permutation(len(y))[:MOST_FOR_REGRESSION] if len(y) > MOST_FOR_REGRESSION else ...
+    basis = Basis(x[some], y[some] * weights[some])
+    grouped = GroupedTerms(basis.terms(x[some]))
+    coefficients = _logistic_ridge(grouped, y[some]) if binary else _ridge(grouped, y[some], weights[some])
+
+    def regression(rows: np.ndarray) -> np.ndarray:
+        parts = np.array_split(rows, len(rows) // 20_000 + 1)  # The terms of all rows at once could fill the memory.
+        return np.concatenate([coefficients @ np.concatenate(basis.terms(part)) for part in parts])
+
+    def predict(rows: np.ndarray) -> np.ndarray:
+        value = regression(rows) + (trees(basis.standard(rows).T) if trees else 0)
+        return logistic(value)[0] if binary else centre + scale * value
+
+    trees = None
+    if len(y) >= FEWEST_FOR_TREES and len(basis.varies):
+        trees = _boost(basis.standard(x).T, y, regression(x), binary, weights, groups)
+    return predict
+
+
+class Basis:
+    """The terms of the regression. All but the straight lines level off, so that none runs wild beyond the data."""
+
+    def __init__(self, x: np.ndarray, y: np.ndarray) -> None:
+        self.varies = np.flatnonzero(np.ptp(x, axis=0))
+        self.centre, self.scale = x.mean(axis=0)[self.varies], x.std(axis=0)[self.varies]
+        z = self.standard(x)
+        ranked = np.argsort(-np.abs(z @ y), kind="stable")
+        quantiles = np.sort(z, axis=1)[:, np.round(QUANTILES * (len(y) - 1)).astype(int)]
+        knots = [(j, np.unique(quantiles[j])) for j in ranked]
+        self.knots = [(j, values) for j, values in knots if len(values) > 2][:MOST_CURVED]
+        self.pairs = ranked[np.array(np.triu_indices(min(len(ranked), MOST_CROSSED), 1))]
+
+    def standard(self, x: np.ndarray) -> np.ndarray:
+        """Return the covariates that vary, with mean 0 and SD 1, and with a row for each."""
+        return (x.T[self.varies] - self.centre[:, None]) / self.scale[:, None]
+
+    def terms(self, x: np.ndarray) -> list:
+        """Return the groups of terms that share a penalty, after the intercept."""
+        z = self.standard(x)
+        groups = [np.ones((1, len(x))), z]
+        for j, knots in self.knots:
+            # Cosines of the covariate's rank make a curve that is smooth, since the faster ones are made smaller.
+            rank = np.interp(z[j], knots, np.linspace(0, np.pi, len(knots))).astype(np.float32)
+            speeds = np.arange(1, min(COSINES, len(knots) - 1) + 1, dtype=np.float32)[:, None]
+            groups.append(np.cos(speeds * rank) / speeds)
+        bounded = z.clip(-2.5, 2.5)
+        groups.append(bounded[self.pairs[0]] * bounded[self.pairs[1]])
+        return [group for group in groups if len(group)]
+
+
+def _logistic_ridge(grouped: GroupedTerms, y: np.ndarray) -> np.ndarray:
+    model = GroupRidge(grouped, logit(y.mean()))
+    model.fit(y, logistic, tolerance=0.1)
+    return model.coefficients
+
+
+def _ridge(grouped: GroupedTerms, y: np.ndarray, weights: np.ndarray) -> np.ndarray:
+    """Fit least squares with a ridge penalty for each group but the first, found with the noise by MacKay's update."""
+    terms, sizes = grouped.terms, grouped.sizes
+    products, moments, total = terms * weights @ terms.T, terms @ (weights * y), weights @ y**2
+    firsts, penalties = sizes.cumsum() - sizes, np.full(len(sizes), 10.0)
+    for _ in range(8):
+        penalty = np.append(1e-9, penalties[1:]).repeat(sizes)
+        covariance = np.linalg.inv(products + np.diag(penalty))
+        coefficients = covariance @ moments
+        freedom = np.add.reduceat(1 - penalty * covariance.diagonal(), firsts)
+        noise = (total - coefficients @ (moments + penalty * coefficients)) / max(len(y) - freedom.sum(), 1)
+        penalties = (noise * freedom / (np.add.reduceat(coefficients**2, firsts) + 1e-30)).clip(1e-4, 1e8)
+    return coefficients
+
+
+def _boost(
+    x: np.ndarray, y: np.ndarray, start: np.ndarray, binary: bool, weights: np.ndarray, groups: np.ndarray | None
+) -> Predictor | None:
+    """Add trees to the predictions in `start` for as long as they help on a fifth of the units, which is held out."""
+    import xgboost
+
+    group = np.arange(len(y)) if groups is None else np.unique(groups, return_inverse=True)[1]
+    held = np.random.default_rng(0).permutation(group.max() + 1)[group] % 5 == 0
+    if held.all():
+        return None
+    training, test = (
+        xgboost.DMatrix(x[rows], y[rows], weight=weights[rows], base_margin=start[rows], nthread=1)
+        for rows in (~held, held)
+    )
+    settings = {"objective": "binary:logistic" if binary else "reg:squarederror", "max_bin": 64, "nthread": 1}
+    settings |= {"eta": 0.2, "max_depth": 4, "min_child_weight": 5, "lambda": 10}  # type: ignore[dict-item]
+    booster = xgboost.train(
+        settings, training, 200, evals=[(test, "test")], early_stopping_rounds=8, verbose_eval=False
+    )
+    if not booster.best_iteration:
+        return None
+    best = booster[: booster.best_iteration + 1]
+    return lambda rows: best.inplace_predict(rows, predict_type="margin", base_margin=np.zeros(len(rows)))
