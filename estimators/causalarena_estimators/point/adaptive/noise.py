@@ -4,13 +4,12 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
-from causalarena_estimators.numerics import logistic, standardised
+from causalarena_estimators.numerics import logistic, logit, standardised
 
 SMALLEST_VARIANCE = 1e-6
 """Less noise than this share of the outcome's variance would let rounding error choose the terms."""
 LARGEST_RATIO = 10.0
 """No unit's variance is taken to be further than this factor from the typical one."""
-HETERO = True
 
 
 @dataclass(frozen=True)
@@ -68,6 +67,15 @@ class Outcome:
         cluster = None if self.cluster is None else self.cluster[rows]
         return Outcome(self.values[rows], self.binary, self.explanatory[:, rows], cluster)
 
+    @property
+    def level(self) -> float:
+        """The linear predictor that is right on average."""
+        return float(logit(self.values.mean())) if self.binary else 0.0
+
+    def step(self, old: np.ndarray, new: np.ndarray) -> np.ndarray:
+        """Return the new linear predictor. Log odds move only as far as their linear approximation holds."""
+        return new.clip(old - 2, old + 2) if self.binary else new
+
     def mean(self, predictor: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         """Return the expected outcome at this linear predictor, and its slope."""
         return logistic(predictor) if self.binary else (predictor, np.ones_like(predictor))
@@ -80,7 +88,7 @@ class Outcome:
             slope = np.maximum(slope, 1e-4)
             noise = Noise(predictor + residual / slope, np.sqrt(slope), self.cluster)
         else:
-            shape = self._relative_variance(residual, predictor) if HETERO else np.ones(len(residual))
+            shape = self._relative_variance(residual, predictor)
             size = np.sum(residual**2 / shape) / max(len(residual) - freedom, 1)
             noise = Noise(self.values, 1 / np.sqrt(max(size, SMALLEST_VARIANCE) * shape), self.cluster)
         if self.cluster is None:

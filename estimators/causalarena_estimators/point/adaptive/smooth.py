@@ -5,7 +5,6 @@ from scipy.linalg import lapack
 
 from causalarena_estimators.point.adaptive.selection import draw
 
-LANDMARKS = 100
 MAX_DIRECTIONS = 150
 VARIANCES = np.exp(np.linspace(np.log(1e-9), np.log(100), 80))
 """The variances that a group may have, as shares of the outcome's or on the scale of the log odds."""
@@ -18,10 +17,10 @@ class Linear:
     """The covariates themselves or, if they are many, their principal components."""
 
     def __init__(self, z: np.ndarray) -> None:
-        self._axes = np.linalg.eigh(z @ z.T)[1][:, -MAX_DIRECTIONS:].T / np.sqrt(len(z))
+        self.axes = np.linalg.eigh(z @ z.T)[1][:, -MAX_DIRECTIONS:].T / np.sqrt(len(z))
 
     def __call__(self, z: np.ndarray) -> np.ndarray:
-        return self._axes @ z
+        return self.axes @ z
 
 
 class Kernel:
@@ -38,6 +37,7 @@ class Kernel:
         eigenvalues, axes = np.linalg.eigh(self._similarity(self._landmarks.T))
         kept = eigenvalues > 1e-7 * eigenvalues[-1]
         self._mixing = (axes[:, kept] / np.sqrt(eigenvalues[kept])).T
+        self.size = len(self._mixing)
         features = self._mixing @ self._similarity(stretched)
         scale = np.sqrt(features.var(axis=1).sum()) or 1
         self._mixing, self._centre = self._mixing / scale, features.mean(axis=1, keepdims=True) / scale
