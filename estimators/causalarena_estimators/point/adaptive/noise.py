@@ -6,7 +6,7 @@ import numpy as np
 
 from causalarena_estimators.numerics import logistic, logit, standardised
 
-SMALLEST_VARIANCE = 1e-6
+SMALLEST_VARIANCE = 1e-5
 """Less noise than this share of the outcome's variance would let rounding error choose the terms."""
 LARGEST_RATIO = 10.0
 """No unit's variance is taken to be further than this factor from the typical one."""
@@ -42,7 +42,8 @@ class Noise:
             return weighted
         sizes, rest = self.sums(np.ones(len(self.weight))), 1 - self.correlation
         removed = (1 - (rest / (rest + sizes * self.correlation)) ** power) / sizes
-        return (weighted - np.repeat(self.sums(weighted) * removed, sizes.astype(int), axis=-1)) / rest**power
+        shared = (self.sums(weighted) * removed).astype(weighted.dtype)
+        return (weighted - np.repeat(shared, sizes.astype(int), axis=-1)) / float(rest**power)
 
     def sums(self, values: np.ndarray) -> np.ndarray:
         """Add up the last axis within each cluster."""

@@ -5,6 +5,7 @@ from itertools import pairwise
 from typing import NamedTuple
 
 import numpy as np
+from scipy.linalg import cholesky, solve_triangular
 
 from causalarena_estimators.point.adaptive.background import Background, Units
 from causalarena_estimators.point.adaptive.noise import Outcome
@@ -20,6 +21,8 @@ RESHAPE = (0, 2)
 """After these rounds the kernels turn to the directions in which the fit varies."""
 RESTART = 6
 """Every so many rounds half of the terms are dropped, so that the chain finds other models that fit as well."""
+ROUNDING = 1e-5
+"""The chain works in single precision, for speed. This share more on the diagonal keeps its equations solvable."""
 CHUNK = 5000
 """The features of about this many units are in memory at once."""
 
@@ -61,29 +64,31 @@ class Chain:
 
     def _use(self, background: Background) -> None:
         self.background, self.sizes = background, background.sizes
-        self._features = background(self.units)
+        self._features = background(self.units).astype(np.float32)
 
     def _round(self, select: bool) -> tuple[State, np.ndarray]:
         """Draw the terms, the prior variances and the steps' knots in turn, and then estimate the noise afresh."""
         noise, selection, size = self._noise, self._selection, len(self._features)
-        features, response = noise.whiten(self._features), noise.whiten(noise.response)
-        gram, prior = features @ features.T, np.repeat(self._variances, self.sizes)
-
         residual = noise.decorrelate((noise.response - self._predictor) * noise.weight, 1)
         candidates = selection.candidates(noise.weight, residual) if select else []
-        columns = np.vstack([noise.decorrelate(self.products(candidates, noise.weight)), response])
-        cross, own = features @ columns.T, columns @ columns.T
-        unexplained = own - cross.T @ inverse(gram + np.diag(1 / prior)) @ cross
-        chosen = selection.choose(candidates, unexplained, self.term_variance)
+        columns = np.vstack([self._features, self.products(candidates), noise.response], dtype=np.float32)
+        columns *= noise.weight.astype(np.float32)
+        columns = noise.decorrelate(columns)
+        sums = (columns @ columns.T).astype(float)
+        sums += np.diag(ROUNDING * sums.diagonal())
 
-        gram = np.block([[gram, cross[:, chosen]], [cross[:, chosen].T, own[np.ix_(chosen, chosen)]]])
-        score = np.append(cross[:, -1], own[chosen, -1])
+        prior, cross = np.repeat(self._variances, self.sizes), sums[:size, size:]
+        explained = solve_triangular(cholesky(sums[:size, :size] + np.diag(1 / prior), lower=True), cross, lower=True)
+        chosen = selection.choose(candidates, sums[size:, size:] - explained.T @ explained, self.term_variance)
+        kept = np.append(np.arange(size), size + chosen)
+        gram, score = sums[np.ix_(kept, kept)], sums[kept, -1]
         self._variances, covariance = self.posterior(gram, score, self._variances, redraw=True)
         coefficients = covariance @ score
         state = State(list(selection.terms), self._variances, coefficients)
 
-        predictor = coefficients[:size] @ self._features + coefficients[size:] @ self.products(selection.terms)
-        residual = selection.move_steps(coefficients[size:], noise.weight, (noise.response - predictor) * noise.weight)
+        background, terms = np.split(coefficients.astype(np.float32), [size])
+        predictor = background @ self._features + terms @ self.products(selection.terms)
+        residual = selection.move_steps(terms, noise.weight, (noise.response - predictor) * noise.weight)
         self._predictor = self.outcome.step(self._predictor, noise.response - residual / noise.weight)
         self.freedom = float(np.sum(covariance * gram))
         self._noise = self.outcome.noise(self._predictor, self.freedom)

@@ -24,11 +24,8 @@ CANDIDATES = 120
 RANDOM_PARENTS = 6
 """Trying a few covariates at random in each round finds a product whose factors have no effect alone."""
 ARM_COST = {TREATED: 0.7, CONTROL: 1.5}
-RARE = 1.0
-MANY = 10
-FEW = 0.3
-TEMPER = 1.0
-"""The prior's power. Below 1 it admits more terms, since a missed confounder does more harm than a needless term."""
+FEW, MANY = 0.3, 10
+"""With k other terms of its kind, baseline or effect, a term's prior odds are times (k + FEW) / (k + MANY)."""
 
 
 class TermPrior:
@@ -44,7 +41,7 @@ class TermPrior:
 
     def of_new_factors(self) -> np.ndarray:
         shares = [self._share(covariate, 0) for covariate in range(len(self._dictionary.covariates))]
-        return -TEMPER * np.log(np.repeat(shares, np.diff(self._dictionary.first_factor)) * self._dictionary.shape_prior)
+        return -np.log(np.repeat(shares, np.diff(self._dictionary.first_factor)) * self._dictionary.shape_prior)
 
     def cost(self, term: Term) -> float:
         """Return the cost of the shortest way to name the term: afresh, or from another term of the model."""
@@ -57,7 +54,7 @@ class TermPrior:
             if product[:position] + product[position + 1 :] in self._products:
                 ways.append(naming_a_term + 1 + last)
         kin = self._kinds[product != term] - own
-        return TEMPER * (min(ways) + ARM_COST.get(term[-1], 0)) + RARE * log((kin + MANY) / (kin + FEW))
+        return min(ways) + ARM_COST.get(term[-1], 0) + log((kin + MANY) / (kin + FEW))
 
     def _share(self, covariate: int, own: int) -> float:
         return (self._covariates[covariate] - own + 20 / len(self._dictionary.covariates)) / (self._uses + 20)
@@ -78,7 +75,7 @@ class Selection:
         """Return the present terms, and then their kin and the products that would fit the weighted residual best."""
         dictionary, parents = self._dictionary, self._parents()
         listed, first = list(parents), dictionary.first_factor
-        gains = dictionary.gains(self._products(listed, weight, np.float32), residual, list(parents.values()))
+        gains = dictionary.gains(self._products(listed, weight), residual, list(parents.values()))
         gains = gains / 2 - TermPrior(self.terms, dictionary).of_new_factors().astype(np.float32)
 
         def best(parent: int, covariate: int) -> Term:

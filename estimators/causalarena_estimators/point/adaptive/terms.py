@@ -2,6 +2,7 @@
 
 from collections.abc import Iterable, Sequence
 from enum import IntEnum
+from itertools import pairwise
 from typing import NamedTuple
 
 import numpy as np
@@ -61,10 +62,10 @@ class Products:
 
     def __init__(self, z: np.ndarray, treated: np.ndarray, scaled_as: "Products | None" = None) -> None:
         self.z, self.treated, self._scaled_as = z, treated, scaled_as
-        self._factors = {TREATED: treated.astype(float), CONTROL: 1.0 - treated}
+        self._factors = {TREATED: treated.astype(np.float32), CONTROL: (~treated).astype(np.float32)}
 
-    def __call__(self, terms: Sequence[Term], weight: np.ndarray | float = 1.0, dtype: type = float) -> np.ndarray:
-        values = np.empty((len(terms), len(self.treated)), dtype)
+    def __call__(self, terms: Sequence[Term], weight: np.ndarray | float = 1.0) -> np.ndarray:
+        values, weight = np.empty((len(terms), len(self.treated)), np.float32), np.asarray(weight, np.float32)
         for row, term in zip(values, terms, strict=True):
             np.multiply(weight, self._factor(term[0]) if term else 1, out=row)
             for factor in term[1:]:
@@ -77,7 +78,8 @@ class Products:
                 self._factors = {arm: self._factors[arm] for arm in (TREATED, CONTROL)}
             values = factor.at(self.z[factor.covariate])
             reference = values if self._scaled_as is None else factor.at(self._scaled_as.z[factor.covariate])
-            self._factors[factor] = values / np.sqrt((reference @ reference or 1) / (np.count_nonzero(reference) or 1))
+            scale = np.sqrt((reference @ reference or 1) / (np.count_nonzero(reference) or 1))
+            self._factors[factor] = (values / scale).astype(np.float32)
         return self._factors[factor]
 
 
@@ -123,10 +125,11 @@ class Dictionary:
         self.factors = [factor for binned in self.covariates for factor in binned.factors]
         self.first_factor = np.cumsum([0, *(len(binned.factors) for binned in self.covariates)])
         self.shape_prior = np.array([self.covariates[f.covariate].shape_prior[f.shape] for f in self.factors])
-        self._first_bin = np.cumsum([0, *(len(binned.middles) for binned in self.covariates)])
-        bins = np.array([binned.bin for binned in self.covariates]).T + self._first_bin[:-1]
+        first_bin = np.cumsum([0, *(len(binned.middles) for binned in self.covariates)])
+        self._bins = [slice(start, end) for start, end in pairwise(first_bin)]
+        bins = np.array([binned.bin for binned in self.covariates]).T + first_bin[:-1]
         layout = np.ones(bins.size, np.float32), bins.ravel(), np.arange(len(bins) + 1) * len(z)
-        self._membership = sparse.csr_array(layout, shape=(len(bins), self._first_bin[-1])).T
+        self._membership = sparse.csr_array(layout, shape=(len(bins), first_bin[-1])).T
 
     def gains(self, parents: np.ndarray, residual: np.ndarray, present: Sequence[Sequence[Factor]]) -> np.ndarray:
         """Return about how much each parent times each factor would lower the residual sum of squares.
@@ -138,7 +141,7 @@ class Dictionary:
         residual = residual.astype(np.float32)
         products = parents * residual - squares * (parents @ residual / sizes)[:, None]
         sums = self._membership @ np.ascontiguousarray(np.vstack([squares, products]).T)
-        weights, residuals = (np.split(half, self._first_bin[1:-1]) for half in np.hsplit(sums, 2))
+        weights, residuals = ([half[bins] for bins in self._bins] for half in np.hsplit(sums, 2))
         gains = []
         for binned, weight, rest in zip(self.covariates, weights, residuals, strict=True):
             square = binned.table**2 @ weight
