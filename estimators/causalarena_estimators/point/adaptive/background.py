@@ -7,13 +7,16 @@ from typing import NamedTuple, Self
 import numpy as np
 
 from causalarena_estimators.numerics import logistic, logit
-from causalarena_estimators.point.adaptive.smooth import Kernel, Linear, metric_of
+from causalarena_estimators.point.adaptive.smooth import Kernel, Linear, Waves, metric_of
 
-LANDMARKS, EFFECT_LANDMARKS = 100, 60
-BLEND = 0.3
+BASELINE_SIZES, EFFECT_SIZES = (70, 50, 40), (40, 30, 0)
+"""The most features of a surface's kernel, of its curves and of its pairs."""
 EFFECT_SCALE = 0.3
+"""The effect is expected to vary by this share of what the baseline does, or less."""
 TARGET_SCALE = 0.3
-EVIDENCE = 5.0
+RELPOW = 0.25
+OWN_SHARE, EVIDENCE = 0.7, 5.0
+"""The effect's own slopes set up to this share of its directions, and half as much at this log Bayes factor."""
 
 
 class Units(NamedTuple):
@@ -30,31 +33,58 @@ class Units(NamedTuple):
         return self._replace(treated=np.full(len(self.treated), treated))
 
 
+class Surface:
+    """Four groups of features for one smooth function: the covariates, a kernel, curves in one and waves in pairs.
+
+    `slopes` holds the expected products of the function's slopes along the covariates, up to a factor. The kernel and
+    the waves have most detail where those are largest.
+    """
+
+    def __init__(
+        self, z: np.ndarray, linear: Linear, slopes: np.ndarray, sizes: tuple[int, int, int], rng: np.random.Generator
+    ) -> None:
+        relevance = (slopes.diagonal() + 1e-300) ** RELPOW
+        self._linear, self._kernel = linear, Kernel(z, metric_of(slopes), sizes[0], rng)
+        self._waves = Waves(z, relevance, sizes[1], pairs=False), Waves(z, relevance, sizes[2], pairs=True)
+        self.sizes = [len(linear.axes), self._kernel.size, *(waves.size for waves in self._waves)]
+
+    def __call__(self, z: np.ndarray) -> np.ndarray:
+        return np.vstack([self._linear(z), self._kernel(z), *(waves(z) for waves in self._waves)])
+
+    def slopes(self, z: np.ndarray, coefficients: np.ndarray, more: np.ndarray) -> np.ndarray:
+        """Return the mean products of the fitted slopes, with `more` on the diagonal, scaled to a trace of 1."""
+        linear, kernel, *of_waves = np.split(coefficients, np.cumsum(self.sizes[:-1]))
+        gradients = self._kernel.gradients(z, kernel) + (linear @ self._linear.axes)[:, None]
+        more = more + sum(waves.variances(own) for waves, own in zip(self._waves, of_waves, strict=True))
+        products = gradients @ gradients.T / z.shape[1] + np.diag(more)
+        return products / (np.trace(products) or 1)
+
+
 @dataclass(frozen=True)
 class Background:
     """Groups of features, each with one prior variance. The first group is not shrunk.
 
-    The regression of the treatment has three groups: a constant, the covariates and a kernel. That of the outcome adds
-    treatment and the propensity to the first, and has three more: the covariates and a kernel as modifiers of the
-    effect, and functions of the propensity that correct the average effects for what the rest misses.
+    The regression of the treatment has a constant and a surface. That of the outcome has a constant with treatment and
+    the propensity, a surface for the baseline, one for the effect, and last some functions of the propensity. Those
+    correct the average effects for what the rest misses, as the targeting step of TMLE does.
     """
 
     linear: Linear
-    kernel: Kernel
-    effect_kernel: Kernel | None
+    baseline: Surface
+    effect: Surface | None
     share: float
 
     @classmethod
     def plain(cls, units: Units, arms: bool, rng: np.random.Generator) -> Self:
-        """Return a background whose kernels treat all covariates alike."""
-        metric = np.eye(len(units.z))
-        effect_kernel = Kernel(units.z, metric, EFFECT_LANDMARKS, rng) if arms else None
-        return cls(Linear(units.z), Kernel(units.z, metric, LANDMARKS, rng), effect_kernel, units.treated.mean())
+        """Return a background that treats all covariates alike."""
+        z, linear, alike = units.z, Linear(units.z), np.eye(len(units.z))
+        effect = Surface(z, linear, alike, EFFECT_SIZES, rng) if arms else None
+        return cls(linear, Surface(z, linear, alike, BASELINE_SIZES, rng), effect, units.treated.mean())
 
     def __call__(self, units: Units) -> np.ndarray:
-        ones, linear, curved = np.ones(len(units.treated)), self.linear(units.z), self.kernel(units.z)
-        if self.effect_kernel is None:
-            return np.vstack([ones, linear, curved])
+        ones, baseline = np.ones(len(units.treated)), self.baseline(units.z)
+        if self.effect is None:
+            return np.vstack([ones, baseline])
         a, e, share = units.treated, logistic(units.log_odds)[0], self.share
         # Centring treatment on the propensity keeps the effect's features from standing in for the baseline's.
         arm, excess, bounded = a - e, 4 * (e - share), e.clip(0.02, 0.98)
@@ -65,12 +95,11 @@ class Background:
             a * (share / bounded - 1) / 2,
             (1 - a) * ((1 - share) / (1 - bounded) - 1) / 2,
         ]
-        return np.vstack([ones, a, e - share, linear, curved, linear * arm, self.effect_kernel(units.z) * arm, corrections])
+        return np.vstack([ones, a, e - share, baseline, self.effect(units.z) * arm, corrections])
 
     @property
     def sizes(self) -> list[int]:
-        baseline = [len(self.linear.axes), self.kernel.size]
-        return [1, *baseline] if self.effect_kernel is None else [3, *baseline, baseline[0], self.effect_kernel.size, 5]
+        return [1, *self.baseline.sizes] if self.effect is None else [3, *self.baseline.sizes, *self.effect.sizes, 5]
 
     @property
     def groups(self) -> list[slice]:
@@ -79,29 +108,33 @@ class Background:
     @property
     def scales(self) -> list[float]:
         """The prior SD of each group but the first is unlikely to be far above its scale."""
-        return [1, 1] if self.effect_kernel is None else [1, 1, EFFECT_SCALE, EFFECT_SCALE, TARGET_SCALE]
+        return [1.0] * 4 + ([] if self.effect is None else [EFFECT_SCALE] * 4 + [TARGET_SCALE])
 
     def reshaped(
-        self, units: Units, mean: np.ndarray, covariance: np.ndarray, prior: np.ndarray, rng: np.random.Generator
+        self,
+        z: np.ndarray,
+        mean: np.ndarray,
+        covariance: np.ndarray,
+        prior: np.ndarray,
+        of_terms: np.ndarray,
+        rng: np.random.Generator,
     ) -> Self:
-        """Turn each kernel to the directions in which its part of the fit varies, given the coefficients' posterior."""
-        z, groups = units.z, self.groups
+        """Turn each surface to the directions in which its fit varies.
 
-        def directions(kernel: Kernel, linear: slice, curved: slice) -> np.ndarray:
-            gradients = kernel.gradients(z, mean[curved]) + (mean[linear] @ self.linear.axes)[:, None]
-            products = gradients @ gradients.T
-            return products / (np.trace(products) or 1)
-
-        baseline = directions(self.kernel, *groups[1:3])
-        new = replace(self, kernel=Kernel(z, metric_of(baseline), LANDMARKS, rng))
-        if self.effect_kernel is None:
+        The coefficients have this posterior `mean` and `covariance`, and `prior` variances. The two rows of `of_terms`
+        hold the variance that the chosen terms owe to each covariate: those of the baseline, then those of the effect.
+        """
+        groups = self.groups
+        slopes = self.baseline.slopes(z, mean[groups[1].start : groups[4].stop], of_terms[0])
+        new = replace(self, baseline=Surface(z, self.linear, slopes, BASELINE_SIZES, rng))
+        if self.effect is None:
             return new
-        # A kernel that was turned to fit noise would find that noise again, so it turns only as far as the evidence for
-        # a varying effect goes. That is the log Bayes factor, by Savage and Dickey's ratio.
-        both = slice(groups[3].start, groups[4].stop)
-        sds = np.sqrt(prior[both])
-        left, shift = covariance[both, both] / np.outer(sds, sds), mean[both] / sds
+        # A surface that was turned to fit noise would find that noise again, so it turns only as far as the evidence
+        # for a varying effect goes. That is the log Bayes factor, by Savage and Dickey's ratio.
+        own = slice(groups[5].start, groups[8].stop)
+        sds = np.sqrt(prior[own])
+        left, shift = covariance[own, own] / np.outer(sds, sds), mean[own] / sds
         evidence = max(shift @ np.linalg.solve(left, shift) + np.linalg.slogdet(left)[1], 0) / 2
-        own = (1 - BLEND) * evidence**2 / (evidence**2 + EVIDENCE**2)
-        effect = own * directions(self.effect_kernel, *groups[3:5]) + (1 - own) * baseline
-        return replace(new, effect_kernel=Kernel(z, metric_of(effect), EFFECT_LANDMARKS, rng))
+        share = OWN_SHARE * (1 if of_terms[1].any() else evidence**2 / (evidence**2 + EVIDENCE**2))
+        slopes = share * self.effect.slopes(z, mean[own], of_terms[1]) + (1 - share) * slopes
+        return replace(new, effect=Surface(z, self.linear, slopes, EFFECT_SIZES, rng))

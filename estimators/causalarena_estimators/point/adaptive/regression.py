@@ -11,7 +11,7 @@ from causalarena_estimators.point.adaptive.background import Background, Units
 from causalarena_estimators.point.adaptive.noise import Outcome
 from causalarena_estimators.point.adaptive.selection import Selection
 from causalarena_estimators.point.adaptive.smooth import draw_variance, inverse
-from causalarena_estimators.point.adaptive.terms import Dictionary, Products, Term
+from causalarena_estimators.point.adaptive.terms import Dictionary, Products, Term, without_arm
 
 FLAT = 1e4
 """The prior variance of a coefficient that is not to be shrunk."""
@@ -56,11 +56,18 @@ class Chain:
                 self._selection.terms = [term for term in self._selection.terms if self.rng.random() < 0.5]
             state, covariance = self._round(select=number > -warm_up)
             if number + warm_up in RESHAPE:
-                variances = np.repeat(state.variances, self.sizes)
-                self._use(self.background.reshaped(self.units, state.coefficients, covariance, variances, self.rng))
+                self._reshape(state, covariance)
             if number >= 0 and number % RESTART > 0:
                 states.append(state)
         return states
+
+    def _reshape(self, state: State, covariance: np.ndarray) -> None:
+        z, prior = self.units.z, np.repeat(state.variances, self.sizes)
+        of_terms, parts = np.zeros((2, len(z))), state.coefficients[len(prior) :] ** 2
+        for term, part in zip(state.terms, parts * self.products(state.terms).var(axis=1), strict=True):
+            product = without_arm(term)
+            of_terms[int(product != term), [factor.covariate for factor in product]] += part
+        self._use(self.background.reshaped(z, state.coefficients, covariance, prior, of_terms, self.rng))
 
     def _use(self, background: Background) -> None:
         self.background, self.sizes = background, background.sizes

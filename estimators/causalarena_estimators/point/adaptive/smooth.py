@@ -8,6 +8,9 @@ from causalarena_estimators.point.adaptive.selection import draw
 MAX_DIRECTIONS = 150
 VARIANCES = np.exp(np.linspace(np.log(1e-9), np.log(100), 80))
 """The variances that a group may have, as shares of the outcome's or on the scale of the log odds."""
+FREQUENCIES = 8
+DECAY = 1.0
+MIX = 1.0
 WIDTH = 2.0
 POWER = 0.5
 SHAPE = 0.25
@@ -58,6 +61,48 @@ class Kernel:
         return self._metric.T @ (self._landmarks.T @ pulls - stretched * pulls.sum(axis=0))
 
 
+class Waves:
+    """Cosines of the covariates' ranks: single ones for the curve of one covariate, or products of two for a pair.
+
+    A wave's prior SD is its covariate's `relevance` over its frequency, and the `count` with the largest are kept.
+    """
+
+    def __init__(self, z: np.ndarray, relevance: np.ndarray, count: int, pairs: bool) -> None:
+        self._grids = [_ranks(values) for values in z]
+        waves = [(j, k) for j, (values, _) in enumerate(self._grids) for k in range(1, min(len(values), FREQUENCIES + 1))]
+        covariate, frequency = np.array(waves).T
+        sds = relevance[covariate] / frequency**DECAY
+        if pairs:
+            best = np.argsort(-sds, kind="stable")[: count + FREQUENCIES]
+            members = best[np.array(np.triu_indices(len(best), 1))]
+            members = members[:, covariate[members[0]] != covariate[members[1]]]
+        else:
+            members = np.flatnonzero([len(self._grids[j][0]) > 2 for j in covariate])[None]
+        members = members[:, np.argsort(-sds[members].prod(axis=0), kind="stable")[:count]]
+        self._covariates, self._frequencies = covariate[members], frequency[members]
+        self._sds = sds[members].prod(axis=0) / (np.linalg.norm(sds[members].prod(axis=0)) or 1)
+        self.size = len(self._sds)
+
+    def __call__(self, z: np.ndarray) -> np.ndarray:
+        used, position = np.unique(self._covariates, return_inverse=True)
+        angles = np.array([np.pi * np.interp(z[j], *self._grids[j]) for j in used], np.float32).reshape(-1, z.shape[1])
+        waves = np.cos(angles[position] * self._frequencies[..., None].astype(np.float32))
+        return waves.prod(axis=0) * (self._sds * 2 ** (len(waves) / 2))[:, None]
+
+    def variances(self, coefficients: np.ndarray) -> np.ndarray:
+        """Return the variance of the fitted waves in which each covariate takes part."""
+        parts = np.tile((coefficients * self._sds) ** 2, len(self._covariates))
+        return np.bincount(self._covariates.ravel(), parts, len(self._grids))
+
+
+def _ranks(z: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """Return some values of a covariate, and the share of units below each, counting ties as half."""
+    ordered = np.sort(z)
+    values = np.unique(ordered[np.linspace(0, len(z) - 1, 33).astype(int)])
+    ranks = (np.searchsorted(ordered, values) + np.searchsorted(ordered, values, "right")) / (2 * len(z))
+    return values, MIX * ranks + (1 - MIX) * (values - values[0]) / (values[-1] - values[0])
+
+
 def metric_of(products: np.ndarray) -> np.ndarray:
     """Return the metric that stretches the directions in which a function varies, from its gradients' products."""
     eigenvalues, axes = np.linalg.eigh(products)
@@ -81,6 +126,8 @@ def draw_variance(
     `score` holds the products of the features with the outcome. The prior of the SD is flat near 0 in its square root,
     and falls off beyond `scale`.
     """
+    if group.start == group.stop:
+        return variance
     shares, axes = np.linalg.eigh(covariance[group, group])
     shares = np.maximum(shares, 1e-14 * variance)
     information = np.maximum(1 / shares - 1 / variance, 0)
