@@ -93,6 +93,11 @@ class Context:
         self._rng: np.random.Generator | None = None
 
     @property
+    def replicate(self) -> int:
+        """The replicate's number, from 0, for a scenario that reads its data sets rather than drawing them."""
+        return self._replicate
+
+    @property
     def rng(self) -> np.random.Generator:
         """A random generator for this call alone."""
         if self._rng is None:

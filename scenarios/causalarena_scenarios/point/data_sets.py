@@ -1,0 +1,150 @@
+"""Finding the data sets in a benchmark's files: one table, a folder of tables, or NumPy arrays."""
+
+import os
+import re
+from collections.abc import Callable, Iterable
+from dataclasses import replace
+from functools import lru_cache, partial, wraps
+from pathlib import Path
+from typing import Any, TypeVar
+
+import numpy as np
+import pandas as pd
+
+from causalarena import InputError
+from causalarena.tables import Table, read_table
+
+Result = TypeVar("Result")
+Key = tuple[Any, Any]
+"""A data set's setting and replicate, as its files name them. Either is None if they have no such thing."""
+DataSets = dict[Key, Callable[[], Table]]
+
+IHDP_HEADER = ("treatment", "outcome", "counterfactual", "mu0", "mu1")
+NUMBERED = re.compile(r"(?:[^.].*?)??(\d+)(?:\.[a-z]\w*)+", re.IGNORECASE)
+"""The name of a replicate's file, such as zymu_13.csv."""
+ONLY_NUMBERS = re.compile(rb"(?:\xef\xbb\xbf)?[ \t]*-?\d[-+\d.eE,; \t]*[,; \t][-+\d.eE]+\s*")
+
+
+def until_changed(read: Callable[..., Result]) -> Callable[..., Result]:
+    """Keep the last few results of a function whose first argument is a path, for as long as that is unchanged."""
+    kept = lru_cache(maxsize=8)(lambda path, stamp, *more: read(path, *more))
+
+    @wraps(read)
+    def cached(path: Path, *more: Any) -> Result:
+        path = Path(os.path.expanduser(path)).absolute()
+        if not path.exists():  # The reader says so, unless this names a sheet of a workbook.
+            return read(path, *more)
+        stamps = (place.stat() for place in (path, *(_subfolders(path) if path.is_dir() else ())))
+        return kept(path, tuple((stamp.st_mtime_ns, stamp.st_size) for stamp in stamps), *more)
+
+    return cached
+
+
+@until_changed
+def data_sets(path: Path, expected: tuple[str, ...], header: tuple[str, ...]) -> DataSets:
+    """Return a function that reads each data set: every setting's first replicate, then every second, and so on."""
+    if path.is_dir():
+        found = _in_folder(path, expected, header)
+    elif path.suffix.lower() == ".npz":
+        found = _in_arrays(path)
+    else:
+        table = _table(path, expected, header)
+        found = {key: partial(_part, table, rows) for key, rows in rows_by_key(table).items()}
+    if not found:
+        raise InputError(f"{path} holds no data set. In a folder, each file's name must end in its replicate's number")
+    by_setting: dict[Any, list[Key]] = {}
+    for key in sorted(found, key=lambda key: [(isinstance(part, str), part or 0) for part in key]):
+        by_setting.setdefault(key[0], []).append(key)
+    places = {key: place for keys in by_setting.values() for place, key in enumerate(keys)}
+    return {key: found[key] for key in sorted(places, key=places.__getitem__)}
+
+
+def rows_by_key(table: Table) -> dict[Key, np.ndarray]:
+    """Return the positions of each data set's rows, going by the columns setting and replicate."""
+    if not len(table):
+        raise InputError(f"{table.source} has no rows")
+    columns = {name: table.values(name) for name in ("setting", "replicate") if table.has(name)}
+    for name, values in columns.items():
+        if values.isna().any():
+            raise table.fault(values.index[values.isna().argmax()], f"{name} is missing")
+    groups = pd.DataFrame(columns).groupby(list(columns)).indices if columns else {(): np.arange(len(table))}
+    named = ((dict(zip(columns, k if isinstance(k, tuple) else [k], strict=True)), rows) for k, rows in groups.items())
+    return {(label(key.get("setting")), label(key.get("replicate"))): rows for key, rows in named}
+
+
+def label(value: Any) -> Any:
+    """Return one form for the ways to write a setting or a replicate, so that a folder 07 is the setting 7."""
+    try:
+        return int(number) if (number := float(value)).is_integer() else number
+    except (TypeError, ValueError):
+        return value and value.casefold()
+
+
+def _part(table: Table, rows: np.ndarray) -> Table:
+    return replace(table, cells=table.cells.iloc[rows])
+
+
+def _table(file: Path, expected: Iterable[str], header: tuple[str, ...]) -> Table:
+    """Read a table. If it has no header row, its first columns get the names in `header`, and the rest x1, x2..."""
+    if not (file.is_file() and _starts_with_numbers(file)):
+        if header:
+            raise InputError(f"{file} does not start with a row of numbers, so leave out `header`")
+        return read_table(file, tuple(expected))
+    try:
+        cells = pd.read_csv(file, header=None, sep=r"\s*[,;]\s*|\s+", engine="python", encoding="utf-8-sig")
+    except ValueError as error:
+        raise InputError(f"cannot read {file}: {error}") from None
+    header = header or (IHDP_HEADER if "ihdp" in file.name.lower() and cells.shape[1] == 30 else ())
+    if not 0 < len(header) <= cells.shape[1]:
+        raise InputError(
+            f"{file} has {cells.shape[1]} columns and no header row. Name the first ones, as in "
+            f"header: [{', '.join(IHDP_HEADER)}]"
+        )
+    cells.columns = [*header, *(f"x{j + 1}" for j in range(cells.shape[1] - len(header)))]
+    return Table(str(file), cells.set_axis(cells.index + 1).dropna(how="all"))
+
+
+def _starts_with_numbers(file: Path) -> bool:
+    with file.open("rb") as stream:
+        return bool(ONLY_NUMBERS.fullmatch(stream.readline(2**20)))
+
+
+def _subfolders(folder: Path) -> list[Path]:
+    return sorted(each for each in folder.iterdir() if each.is_dir() and not each.name.startswith((".", "__")))
+
+
+def _in_folder(folder: Path, expected: tuple[str, ...], header: tuple[str, ...]) -> DataSets:
+    """Each numbered file is a replicate. If subfolders hold such files, each is a setting."""
+    files: dict[Key, Path] = {}
+    for places in (_subfolders(folder), [folder]):
+        for file in sorted(file for place in places for file in place.iterdir() if file.is_file()):
+            if named := NUMBERED.fullmatch(file.name):
+                key = (None if file.parent == folder else label(file.parent.name), int(named[1]))
+                if files.setdefault(key, file) != file:
+                    raise InputError(f"{files[key]} and {file} have the same number. Keep one file for each replicate")
+        if files:
+            break
+    return {key: partial(_table, file, expected, header) for key, file in files.items()}
+
+
+def _in_arrays(file: Path) -> DataSets:
+    """`x` is units by covariates by replicates, and the other arrays are units by replicates, as in IHDP's files."""
+    try:
+        with np.load(file) as archive:
+            arrays = {name: archive[name] for name in archive}
+    except Exception as error:  # NumPy passes on the errors of zipfile, zlib and its own parser.
+        raise InputError(f"cannot read {file} as NumPy arrays: {error}") from None
+    x = arrays.pop("x", arrays.pop("X", np.zeros(0)))
+    if x.ndim not in (2, 3):
+        raise InputError(f"{file} needs an array x, of units by covariates by replicates")
+    arrays = {name: array.reshape(len(x), -1) for name, array in arrays.items() if array.shape[:1] == x.shape[:1]}
+    x = np.atleast_3d(x)
+    columns = arrays | {f"x{j + 1}": x[:, j] for j in range(x.shape[1])}
+    if len(counts := {array.shape[1] for array in columns.values()} - {1}) > 1:
+        raise InputError(f"the arrays in {file} hold different numbers of replicates: {sorted(counts)}")
+
+    def read(replicate: int) -> Table:
+        cells = pd.DataFrame({name: array[:, replicate % array.shape[1]] for name, array in columns.items()})
+        return Table(f"{file}, replicate {replicate + 1}", cells.set_axis(cells.index + 1))
+
+    return {(None, replicate + 1): partial(read, replicate) for replicate in range(max(counts, default=1))}
