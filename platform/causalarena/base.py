@@ -8,13 +8,14 @@ from copy import deepcopy
 from dataclasses import KW_ONLY, dataclass, field
 from functools import partial
 from hashlib import sha256
+from importlib.util import find_spec
 from time import perf_counter
 from types import GenericAlias
-from typing import TYPE_CHECKING, Any, ClassVar, Generic, Literal, NamedTuple, TypeVar
+from typing import TYPE_CHECKING, Any, ClassVar, Generic, Literal, NamedTuple, Self, TypeVar
 
 import numpy as np
 from numpy.typing import ArrayLike
-from pydantic import BaseModel, ConfigDict
+from pydantic import BaseModel, ConfigDict, model_validator
 
 from causalarena.exhibits import Exhibit
 from causalarena.plugins.hashing import CacheDigest, global_generators
@@ -309,6 +310,15 @@ class Plugin(BaseModel):
     estimand_records: ClassVar[Mapping[str, Estimand]] = {}
     cpus: ClassVar[float] = 1
     gpus: ClassVar[float] = 0
+    optional_libraries: ClassVar[Mapping[str, str]] = {}
+    """The modules that it needs and that may be absent, each with what pip must install to give it."""
+
+    @model_validator(mode="after")
+    def _has_its_libraries(self) -> Self:
+        for module, requirement in self.optional_libraries.items():
+            if find_spec(module) is None:
+                raise ValueError(f"it needs the library {module}. Install that with: pip install '{requirement}'")
+        return self
 
     @classmethod
     def __pydantic_init_subclass__(cls, **kwargs: Any) -> None:

@@ -150,10 +150,12 @@ class UsesPropensity(Estimator[Point]):
         return fitted.clip(*((self.clip, 1 - self.clip) if self.clip else (low, high))), alone
 
     def explain(self, data: Point, context: Context) -> list[Histogram]:
-        fitted = self.fitted_propensity(data, context)
-        arms = {"untreated": fitted[~data.treated], "treated": fitted[data.treated]}
-        caption = "The estimator's own propensities. Untreated units near 1, and treated units near 0, weigh heavily."
-        return [Histogram("Fitted propensities", caption, "probability of treatment", arms)]
+        e, a = self.propensity(data, context)[0], data.treated
+        weights = {"untreated": (1 - a.mean()) / (1 - e[~a]), "treated": a.mean() / e[a]}
+        caption = (
+            "Each unit's weight in ate, which is 1 in a randomised trial. A few large ones make an estimate noisy."
+        )
+        return [Histogram("Weights", caption, "weight", weights, logarithmic=True)]
 
 
 class CrossFitted(UsesPropensity):

@@ -102,11 +102,11 @@ def _plugin(kind: str, name: str, problem: Any) -> tuple[str, type[Plugin]]:
 
 
 def _sweep(name: str, keys: list[str], registry: Registry, scenario: Any = None, estimator: Any = None) -> str:
-    """Set the new plugins against the easy cases, and the estimators that need no GPU and no parameters."""
+    """Set the new plugins against the easy cases, and the estimators that need no GPU, library or parameter."""
 
     def plain(kind: str) -> list[type[Plugin]]:
-        plugins = registry.sound(kind)[0]
-        return [p for p in plugins if not (p.gpus or any(field.is_required() for field in p.model_fields.values()))]
+        plugins = [p for p in registry.sound(kind)[0] if not (p.gpus or p.optional_libraries)]
+        return [p for p in plugins if not any(field.is_required() for field in p.model_fields.values())]
 
     family = [s for s in plain("scenario") if estimator and can_meet(s, estimator)]
     others = [s for s in family if vars(s).get("easy_case") is not None] or family

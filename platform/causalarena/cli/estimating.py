@@ -24,7 +24,7 @@ logger = logging.getLogger(__name__)
 PASS_ON = {"ignore_unknown_options": True, "help_option_names": []}
 """The settings of `estimate`, which leaves all but the problem and the plugin files to the problem's command."""
 USAGE = """\
-Usage: causalarena estimate PROBLEM FILE --estimator NAME [OPTIONS]
+Usage: causalarena estimate PROBLEM FILE [--estimator NAME] [OPTIONS]
 
   Apply estimators to your own table. `estimate PROBLEM --help` shows the
   options. For a problem in a file of your own, add --plugins FILE."""
@@ -69,6 +69,8 @@ def command_for(problem: "type[Problem]") -> Any:
         _estimate(problem, **{name: value for name, value in options.items() if value is not None})
 
     _, *common, _ = inspect.signature(_estimate).parameters.values()
+    if problem.default_estimators:
+        common[1] = common[1].replace(default=list(problem.default_estimators))
     run.__signature__ = inspect.Signature([*common[:6], *own, *common[6:]])  # type: ignore[attr-defined]
     app = typer.Typer(add_completion=False, rich_markup_mode=None)
     app.command(cls=Command, help=f"{inspect.cleandoc(problem.__doc__ or '')}\n\nRoles: {roles_of(problem)}.")(run)

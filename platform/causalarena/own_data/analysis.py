@@ -40,7 +40,7 @@ NAMED = re.compile(r"\s*([^,()]+?)\s*(?:\(([^()]*)\))?\s*(?:,|$)")
 def estimate(
     problem: str | type[Problem] | Problem,
     table: Source,
-    estimators: Any,
+    estimators: Any = None,
     *,
     columns: Columns | None = None,
     treated: Any = None,
@@ -64,7 +64,7 @@ def estimate(
     Args:
         problem: The kind of data: a problem's name, class or object.
         table: A DataFrame, or a file: text, Parquet, Excel, Stata, SPSS or SAS.
-        estimators: Names, labels as a leaderboard prints them, objects or classes.
+        estimators: Names, labels as a leaderboard prints them, objects or classes. By default, the problem's own.
         columns: Maps roles to columns. By default a role's column has the role's name.
         treated: Which of two named arms is treated, as in "drug". A mapping gives a value for each role.
         covariates: What to adjust for, in a list or between commas. "age^2" and "age:sex" are terms too.
@@ -89,6 +89,7 @@ def estimate(
     files = [plugins] if isinstance(plugins, str | Path) else list(plugins)
     with load_plugins(Document({}), files) as registry, collected_warnings() as said:
         problem = _problem(problem, options, registry)
+        estimators = problem.default_estimators if estimators is None else estimators
         choices = _choose(estimators, settings or {}, type(problem), seed, registry)
         names = listed([*listed(covariates), *listed(categorical)])
         cells, roles = read_roles(table, problem.roles, problem.optional_roles, columns, problem.layout)
@@ -172,6 +173,7 @@ def _read(problem: Problem, reader: TableReader) -> tuple[Study, Dataset, pd.Dat
     dataset = Dataset(problem, study.data, len(rows), len(places), {key: mask[rows] for key, mask in subgroups.items()})
     ids = {"id": reader.written_ids.array[places]} if "id" in reader.roles else {}
     units = pd.DataFrame({"row": reader.table.cells.index[places], **ids, **study.labels})
+    units.index = places if study.list_as_table else units.index
     plain = f"{counted(len(rows), 'row')}. Covariates: {', '.join(reader.covariate_names) or 'none'}."
     return replace(study, description=study.description or plain), dataset, units
 

@@ -45,7 +45,9 @@ class Estimates:
     dataset: Dataset
     description: str
     units: pd.DataFrame
-    """The user's own names for the rows that have an individual effect, in the order of the data."""
+    """The user's own names for the rows that have an individual effect, in the order of the data.
+
+    Effects are listed in the order of its index."""
     fits: list[tuple[Choice, Fit]]
     refits: dict[str, Refits]
     bootstrap: Bootstrap
@@ -79,7 +81,7 @@ class Estimates:
         for choice, fit in self.fits:
             if fit.effects:
                 ratios = {r.name: _as_ratio(r, x) for e, x in fit.effects.items() if (r := self.estimands[e].ratio)}
-                tables.append(self.units.assign(estimator=choice.shown, **fit.effects, **ratios))
+                tables.append(self.units.assign(estimator=choice.shown, **fit.effects, **ratios).sort_index())
         return pd.concat(tables or [self.units[:0].assign(estimator="")], ignore_index=True)
 
     @property

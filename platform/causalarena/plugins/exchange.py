@@ -106,12 +106,19 @@ def tables_of(data: Any, name: str = "data") -> dict[str, Arrays]:
     """Turn data of any class into tables.
 
     An object's arrays make one table, or one each if their lengths differ. Each object, mapping or DataFrame in it
-    makes another, named for its field. A matrix `x` gives the columns `x_1`, `x_2` and so on, and a single value fills
-    a column.
+    makes another, named for its field, and so does a dataclass's field whose metadata hold "own_table". A matrix `x`
+    gives the columns `x_1`, `x_2` and so on, and a single value fills a column.
     """
     tables: dict[str, Arrays] = {}
     arrays = {}
+    apart = (
+        [f.name for f in dataclasses.fields(data) if "own_table" in f.metadata]
+        if dataclasses.is_dataclass(data)
+        else []
+    )
     for field, value in (_members(data) or {name: data}).items():
+        if field in apart and value is not None:
+            value = {field: value}
         if value is not data and (members := _members(value)) is not None:
             if members:
                 tables |= tables_of(value, str(field) if name == "data" != field else f"{name}_{field}")

@@ -58,6 +58,7 @@ class Study(Generic[Data]):
         labels: Further columns that identify those rows in the table of individual effects.
         subgroups: A mask of the table's rows for each subgroup, if not those of `TableReader.subgroups`.
         checks: What reading showed of the assumptions, for the report.
+        list_as_table: Whether individual effects are listed in the table's order, rather than that of `data`.
 
     >>> Study(np.array([0.2, 0.7]), "2 people.", rows=np.array([1, 0])).description
     '2 people.'
@@ -70,6 +71,7 @@ class Study(Generic[Data]):
     labels: Mapping[str, np.ndarray] = field(default_factory=dict)
     subgroups: Mapping[str, np.ndarray] | None = None
     checks: Sequence[AssumptionCheck] = ()
+    list_as_table: bool = False
 
 
 class Problem(Plugin, Generic[Data]):
@@ -83,6 +85,7 @@ class Problem(Plugin, Generic[Data]):
         roles: The columns that a table must have.
         optional_roles: The columns that it may have. The role id names people in messages and individual effects.
         covariate_roles: The roles whose columns may also be covariates or define subgroups.
+        default_estimators: The names of the estimators that `estimate` runs if the user names none.
         layout: How a table must be laid out, for the message about a role that has no column.
         untestable: By name, the assumptions that no data can check, for the report.
         scaffolds: The folder with estimator.py.txt and scenario.py.txt, the templates of `new`.
@@ -98,6 +101,7 @@ class Problem(Plugin, Generic[Data]):
     roles: ClassVar[tuple[str, ...]]
     optional_roles: ClassVar[tuple[str, ...]] = ("id",)
     covariate_roles: ClassVar[tuple[str, ...]] = ()
+    default_estimators: ClassVar[tuple[str, ...]] = ()
     layout: ClassVar[str] = ""
     untestable: ClassVar[Mapping[str, str]] = {}
     scaffolds: ClassVar[Path | None] = None

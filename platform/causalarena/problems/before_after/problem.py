@@ -11,6 +11,7 @@ from causalarena.exhibits import Histogram
 from causalarena.problems.base import AssumptionCheck, Names, Problem, Study
 from causalarena.problems.before_after.assumptions import TITLES, check_assumptions
 from causalarena.problems.before_after.data import BeforeAfter
+from causalarena.problems.clusters import draw_clusters
 
 if TYPE_CHECKING:
     from causalarena.tables import TableReader
@@ -62,7 +63,8 @@ class BeforeAfterProblem(Problem[BeforeAfter]):
         Clusters are drawn whole, and the numbers that hold the treated, controls or both are kept instead.
         """
         if data.treated.cluster is not None and data.controls.cluster is not None:
-            drawn, cluster = _draw_clusters(data.treated.cluster, data.controls.cluster, rng)
+            everyone = np.append(data.treated.cluster, data.controls.cluster)
+            drawn, cluster = draw_clusters(everyone, np.arange(size) < len(data.treated), rng)
             people = self.subgroup(data, drawn)
             treated, controls = np.split(cluster, [len(people.treated)])
             return BeforeAfter(
@@ -83,18 +85,3 @@ class BeforeAfterProblem(Problem[BeforeAfter]):
         )
         arms = {"controls": data.controls.pred_pre, "treated": data.treated.pred_pre}
         return [Histogram("Overlap", caption, "pred_pre", arms)]
-
-
-def _draw_clusters(
-    treated: np.ndarray, controls: np.ndarray, rng: np.random.Generator
-) -> tuple[np.ndarray, np.ndarray]:
-    """Return the rows of a resample, in order, and their clusters. A cluster that is drawn twice counts as two."""
-    clusters, cluster, sizes = np.unique(np.append(treated, controls), return_inverse=True, return_counts=True)
-    members = np.split(np.argsort(cluster, kind="stable"), sizes.cumsum()[:-1])
-    arms = np.isin(clusters, treated) + 2 * np.isin(clusters, controls)
-    if np.bincount(arms)[arms].min() == 1:  # A cluster that is the only one of its kind would be in every resample.
-        arms = np.where(np.isin(clusters, treated), 1, 2)
-    drawn = np.concatenate([rng.choice(np.flatnonzero(arms == kind), np.sum(arms == kind)) for kind in np.unique(arms)])
-    rows = np.concatenate([members[chosen] for chosen in drawn])
-    order = np.argsort(rows, kind="stable")
-    return rows[order], np.arange(len(drawn)).repeat(sizes[drawn])[order]

@@ -13,6 +13,7 @@ from causalarena.own_data.analysis import estimate
 from causalarena.own_data.estimates import Estimates
 from causalarena.problems.base import Study, counted
 from causalarena.problems.before_after.data import BeforeAfter, Group
+from causalarena.problems.clusters import read_clusters
 from causalarena.problems.overlap import check_overlap
 from causalarena.tables import Columns, Source, TableReader
 
@@ -74,7 +75,7 @@ def read_before_after(reader: TableReader, pre: Sequence[str], post: Sequence[st
         reader.numbers("pred_pre"),
         reader.numbers("pred_post", optional=~treated),
         reader.numbers("outcome", optional=True),
-        _clusters(reader, treated) if "cluster" in reader.roles else None,
+        read_clusters(reader, treated) if "cluster" in reader.roles else None,
     )
     if "label_probability" in reader.roles:
         everyone = replace(everyone, label_probability=_label_probabilities(reader, treated, everyone.outcome))
@@ -88,19 +89,6 @@ def read_before_after(reader: TableReader, pre: Sequence[str], post: Sequence[st
     data = BeforeAfter(_without_empty_probabilities(everyone[:n]), _without_empty_probabilities(everyone[n:]))
     description = _description(data, [*pre, *reader.covariate_names], post)
     return Study(data, description, order, len(data.treated), subgroups=subgroups, checks=checks)
-
-
-def _clusters(reader: TableReader, treated: np.ndarray) -> np.ndarray:
-    """Number the clusters. They are told apart as ids are, so 1.1 and 1.10 are two."""
-    column = reader.roles["cluster"]
-    reader.require(reader.table.values(column).notna().to_numpy(), column)
-    cluster = pd.factorize(replace(reader, roles={"id": column}).ids, sort=True)[0]
-    if np.ptp(cluster[treated]) == 0:
-        raise InputError(
-            f"{reader.table.source}: all the treated have the same {column}, so the effect of treatment cannot be told "
-            "from the differences between clusters"
-        )
-    return cluster
 
 
 def _label_probabilities(reader: TableReader, treated: np.ndarray, outcome: np.ndarray) -> np.ndarray:
