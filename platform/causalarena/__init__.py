@@ -12,7 +12,7 @@ if TYPE_CHECKING:
     from causalarena.errors import InfrastructureError, InputError
     from causalarena.execution.jobs import attach, stop, submit
     from causalarena.execution.run import dry_run, run
-    from causalarena.own_data.analysis import estimate
+    from causalarena.own_data.analysis import estimate, read_data
     from causalarena.own_data.estimates import Estimates
     from causalarena.plugins.external import ExternalEstimator, ExternalScenario
     from causalarena.problems.base import Problem
@@ -25,8 +25,8 @@ __all__ = [
     "Context", "Estimand", "Estimate", "Estimates", "Estimator", "ExternalEstimator", "ExternalScenario",
     "InfrastructureError", "InputError", "Measure", "NotApplicable", "Problem", "Ratio", "Results", "Sample",
     "Scenario", "attach", "check", "describe", "dry_run", "estimate", "estimate_before_after", "estimate_visits",
-    "export", "leaderboard", "list_plugins", "load", "new", "replay", "report", "run", "stop", "submit", "sweep_schema",
-    "ui",
+    "export", "leaderboard", "list_plugins", "load", "new", "read_data", "replay", "report", "run", "stop", "submit",
+    "sweep_schema", "ui",
 ]  # fmt: skip
 _HOMES = {
     "errors": ("InfrastructureError", "InputError"),
@@ -37,7 +37,7 @@ _HOMES = {
     "execution.jobs": ("attach", "stop", "submit"),
     "results.results": ("Results",),
     "results.reading": ("export", "leaderboard", "load", "report", "ui"),
-    "own_data.analysis": ("estimate",),
+    "own_data.analysis": ("estimate", "read_data"),
     "own_data.estimates": ("Estimates",),
     "problems.before_after.reading": ("estimate_before_after",),
     "problems.visits.reading": ("estimate_visits",),

@@ -51,11 +51,9 @@ def fit(
     if model is None:
         return fit_default(x, y, binary, weights, groups)
 
-    from sklearn.base import clone, is_classifier
+    from sklearn.base import is_classifier
 
-    model, name = clone(model), type(model).__name__
-    unseeded = [key for key, value in model.get_params().items() if key.endswith("random_state") and value is None]
-    model.set_params(**dict.fromkeys(unseeded, int(context.rng.integers(2**31))))
+    model, name = seeded(model, context), type(model).__name__
     if not is_classifier(model):
         model.fit(x, y, **({} if weights is None else {_weight_parameter(model): weights}))
         return lambda rows: np.clip(np.ravel(model.predict(rows)), *((0, 1) if binary else (-np.inf, np.inf)))
@@ -65,6 +63,14 @@ def fit(
         raise ValueError(f"{name} gives no probabilities. Wrap it in CalibratedClassifierCV")
     model.fit(x, y.astype(int))
     return lambda rows: model.predict_proba(rows)[:, 1]
+
+
+def seeded(model: Any, context: Context) -> Any:
+    """Return an unfitted copy, in which every `random_state` that the user left open is drawn from the context."""
+    from sklearn.base import clone
+
+    unseeded = [key for key, value in model.get_params().items() if key.endswith("random_state") and value is None]
+    return clone(model).set_params(**dict.fromkeys(unseeded, int(context.rng.integers(2**31))))
 
 
 def _weight_parameter(model: Any) -> str:
@@ -148,6 +154,11 @@ class UsesPropensity(Estimator[Point]):
                 stacklevel=1,
             )
         return fitted.clip(*((self.clip, 1 - self.clip) if self.clip else (low, high))), alone
+
+    def new_propensity(self, data: Point, context: Context) -> np.ndarray:
+        """Return the propensities of the new units, from a model that is fitted to the whole sample."""
+        x, a = data.covariates, data.treated.astype(float)
+        return fit(self.propensity_model, x, a, context, binary=True, groups=groups_of(data))(data.cate_covariates)
 
     def explain(self, data: Point, context: Context) -> list[Histogram]:
         e, a = self.propensity(data, context)[0], data.treated

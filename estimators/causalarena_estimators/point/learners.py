@@ -71,7 +71,7 @@ class XLearner(EffectLearner):
         imputed = np.where(a, y - m0, m1 - y)
         of_controls, of_treated = (_predicted(self.effect_model, imputed, data, context, rows=arm) for arm in (~a, a))
         if data.new_covariates is not None:
-            e = _predicted(self.propensity_model, a.astype(float), data, context, binary=True)
+            e = self.new_propensity(data, context)
         return _cate(e * of_controls + (1 - e) * of_treated, data)
 
 

@@ -91,13 +91,11 @@ def estimate(
         problem = _problem(problem, options, registry)
         estimators = problem.default_estimators if estimators is None else estimators
         choices = _choose(estimators, settings or {}, type(problem), seed, registry)
-        names = listed([*listed(covariates), *listed(categorical)])
-        cells, roles = read_roles(table, problem.roles, problem.optional_roles, columns, problem.layout)
-        arms = _treated(treated, [*problem.roles, *problem.optional_roles])
-        reader = TableReader(cells, roles, names, listed(categorical), listed(by), problem.covariate_roles, arms)
+        reader = _reader(problem, table, columns, treated, covariates, categorical, by)
         study, dataset, units = _read(problem, reader)
         description = study.description
-        if names and (unadjusted := [choice.label for choice in choices if not choice.estimator.uses_covariates]):
+        unadjusted = [choice.label for choice in choices if not choice.estimator.uses_covariates]
+        if reader.covariate_names and unadjusted:
             logger.warning("%s", caution := f"Not adjusted for the covariates: {', '.join(unadjusted)}.")
             description += f" {caution}"
         fits = fit_all(choices, dataset, seed, level)
@@ -111,9 +109,49 @@ def estimate(
         elif effects_file:
             logger.warning("No estimator gave individual effects, so %s was not written.", effects_file.name)
         if report_file:
-            page = report_of(estimates, cells.source, study.checks, map(reader.anonymous, said))
+            page = report_of(estimates, reader.table.source, study.checks, map(reader.anonymous, said))
             report_file.write_text(page, encoding="utf-8")
     return estimates
+
+
+def read_data(
+    problem: str | type[Problem] | Problem,
+    table: Source,
+    *,
+    columns: Columns | None = None,
+    treated: Any = None,
+    covariates: Iterable[str] = (),
+    categorical: Iterable[str] = (),
+    **options: Any,
+) -> Any:
+    """Return the data that `estimate` would give its estimators. Their rows need not be in the table's order.
+
+    Args:
+        problem, table, columns, treated, covariates, categorical, **options: As in `estimate`.
+
+    >>> units = pd.DataFrame({"treatment": [1, 1, 0, 0], "outcome": [3, 5, 1, 2], "age": [40, 60, 50, 70]})
+    >>> read_data("point", units, covariates="age").covariates.shape
+    (4, 1)
+    """
+    problem = _problem(problem, options, Registry())
+    return _read(problem, _reader(problem, table, columns, treated, covariates, categorical, ()))[0].data
+
+
+def _reader(
+    problem: Problem,
+    table: Source,
+    columns: Columns | None,
+    treated: Any,
+    covariates: Iterable[str],
+    categorical: Iterable[str],
+    by: Iterable[str],
+) -> TableReader:
+    codes = listed(categorical)
+    cells, roles = read_roles(table, problem.roles, problem.optional_roles, columns, problem.layout)
+    arms = _treated(treated, [*problem.roles, *problem.optional_roles])
+    return TableReader(
+        cells, roles, listed([*listed(covariates), *codes]), codes, listed(by), problem.covariate_roles, arms
+    )
 
 
 def _output_files(source: Source, *wanted: str | Path | None) -> list[Path | None]:

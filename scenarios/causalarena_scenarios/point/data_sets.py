@@ -1,20 +1,19 @@
 """Finding the data sets in a benchmark's files: one table, a folder of tables, or NumPy arrays."""
 
-import os
 import re
 from collections.abc import Callable, Iterable
 from dataclasses import replace
-from functools import lru_cache, partial, wraps
+from functools import partial
 from pathlib import Path
-from typing import Any, TypeVar
+from typing import Any
 
 import numpy as np
 import pandas as pd
 
 from causalarena import InputError
 from causalarena.tables import Table, read_table
+from causalarena_scenarios.point.caching import until_changed
 
-Result = TypeVar("Result")
 Key = tuple[Any, Any]
 """A data set's setting and replicate, as its files name them. Either is None if they have no such thing."""
 DataSets = dict[Key, Callable[[], Table]]
@@ -23,21 +22,6 @@ IHDP_HEADER = ("treatment", "outcome", "counterfactual", "mu0", "mu1")
 NUMBERED = re.compile(r"(?:[^.].*?)??(\d+)(?:\.[a-z]\w*)+", re.IGNORECASE)
 """The name of a replicate's file, such as zymu_13.csv."""
 ONLY_NUMBERS = re.compile(rb"(?:\xef\xbb\xbf)?[ \t]*-?\d[-+\d.eE,; \t]*[,; \t][-+\d.eE]+\s*")
-
-
-def until_changed(read: Callable[..., Result]) -> Callable[..., Result]:
-    """Keep the last few results of a function whose first argument is a path, for as long as that is unchanged."""
-    kept = lru_cache(maxsize=8)(lambda path, stamp, *more: read(path, *more))
-
-    @wraps(read)
-    def cached(path: Path, *more: Any) -> Result:
-        path = Path(os.path.expanduser(path)).absolute()
-        if not path.exists():  # The reader says so, unless this names a sheet of a workbook.
-            return read(path, *more)
-        stamps = (place.stat() for place in (path, *(_subfolders(path) if path.is_dir() else ())))
-        return kept(path, tuple((stamp.st_mtime_ns, stamp.st_size) for stamp in stamps), *more)
-
-    return cached
 
 
 @until_changed
@@ -109,14 +93,11 @@ def _starts_with_numbers(file: Path) -> bool:
         return bool(ONLY_NUMBERS.fullmatch(stream.readline(2**20)))
 
 
-def _subfolders(folder: Path) -> list[Path]:
-    return sorted(each for each in folder.iterdir() if each.is_dir() and not each.name.startswith((".", "__")))
-
-
 def _in_folder(folder: Path, expected: tuple[str, ...], header: tuple[str, ...]) -> DataSets:
     """Each numbered file is a replicate. If subfolders hold such files, each is a setting."""
     files: dict[Key, Path] = {}
-    for places in (_subfolders(folder), [folder]):
+    subfolders = [each for each in folder.iterdir() if each.is_dir() and not each.name.startswith((".", "__"))]
+    for places in (subfolders, [folder]):
         for file in sorted(file for place in places for file in place.iterdir() if file.is_file()):
             if named := NUMBERED.fullmatch(file.name):
                 key = (None if file.parent == folder else label(file.parent.name), int(named[1]))

@@ -10,7 +10,8 @@ import pandas as pd
 from causalarena import InputError, Sample
 from causalarena.problems import Point
 from causalarena.tables import Table, TableReader, column_name, read_table
-from causalarena_scenarios.point.data_sets import Key, rows_by_key, until_changed
+from causalarena_scenarios.point.caching import until_changed
+from causalarena_scenarios.point.data_sets import Key, rows_by_key
 
 USUAL_NAMES = {
     "treatment": ("treatment", "treat", "treated", "z", "t", "a", "w"),
