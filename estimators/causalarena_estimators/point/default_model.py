@@ -13,6 +13,9 @@ from causalarena_estimators.numerics import GroupedTerms, GroupRidge, logistic, 
 
 MOST_CURVED, MOST_CROSSED = 30, 10
 """Of more covariates than these, only the most correlated with the target get curves, and products."""
+UNITS_FOR_A_CURVE = 10
+REACH = 3
+"""A covariate is cut off this many times the range of its middle 98% beyond that range."""
 COSINES = 5
 QUANTILES = np.linspace(0, 1, 9)
 FEWEST_FOR_TREES = 1000
@@ -30,7 +33,7 @@ def fit_default(
     centre, scale = (0.0, 1.0) if binary else (y.mean(), y.std())
     y = (y - centre) / scale
     some = np.random.default_rng(0).permutation(len(y))[:MOST_FOR_REGRESSION] if len(y) > MOST_FOR_REGRESSION else ...
-    basis = Basis(x[some], y[some] * weights[some])
+    basis = Basis(x[some], ((y - np.average(y, weights=weights)) * weights)[some])
     grouped = GroupedTerms(basis.terms(x[some]))
     coefficients = _logistic_ridge(grouped, y[some]) if binary else _ridge(grouped, y[some], weights[some])
 
@@ -43,32 +46,45 @@ def fit_default(
         return logistic(value)[0] if binary else centre + scale * value
 
     trees = None
-    if len(y) >= FEWEST_FOR_TREES and len(basis.varies):
-        trees = _boost(basis.standard(x).T, y, regression(x), binary, weights, groups)
+    worth = weights * len(y) / (weights @ weights)  # These add up to the effective number of units.
+    if worth.sum() >= FEWEST_FOR_TREES and len(basis.varies):
+        trees = _boost(basis.standard(x).T, y, regression(x), binary, worth, groups)
     return predict
 
 
 class Basis:
-    """The terms of the regression. All but the straight lines level off, so that none runs wild beyond the data."""
+    """The terms of the regression. They all level off, so that an outlier gets no wild prediction."""
 
     def __init__(self, x: np.ndarray, y: np.ndarray) -> None:
+        """`y` is the target less its mean."""
         self.varies = np.flatnonzero(np.ptp(x, axis=0))
-        self.centre, self.scale = x.mean(axis=0)[self.varies], x.std(axis=0)[self.varies]
+        ordered, tail = np.sort(x.T[self.varies], axis=1), min(len(y) // 100 + 1, (len(y) - 1) // 2)
+        low, high = ordered[:, [tail]], ordered[:, [-1 - tail]]
+        low, high = np.where(low < high, [low, high], [ordered[:, :1], ordered[:, -1:]])
+        self.limits = low - REACH * (high - low), high + REACH * (high - low)
+        ordered = (ordered.clip(*self.limits) - low) / (high - low)
+        self.centre = low + (high - low) * ordered.mean(axis=1, keepdims=True)
+        self.scale = (high - low) * ordered.std(axis=1, keepdims=True)
+
         z = self.standard(x)
-        ranked = np.argsort(-np.abs(z @ y), kind="stable")
+        evidence = np.abs(z @ y) / (np.linalg.norm(y) or 1)
+        ranked = np.argsort(-evidence, kind="stable")
+        # Among many covariates, the few that chance cannot explain get a penalty of their own, and so shrink less.
+        self.clear = evidence > (np.sqrt(2 * np.log(2 * len(z))) if len(z) > MOST_CROSSED else -1)
         quantiles = np.sort(z, axis=1)[:, np.round(QUANTILES * (len(y) - 1)).astype(int)]
-        knots = [(j, np.unique(quantiles[j])) for j in ranked]
-        self.knots = [(j, values) for j, values in knots if len(values) > 2][:MOST_CURVED]
+        self.knots = [(j, knots) for j in ranked if len(knots := np.unique(quantiles[j])) > 2]
+        if len(self.knots) > min(MOST_CURVED, len(y) // UNITS_FOR_A_CURVE):
+            self.knots = [(j, knots) for j, knots in self.knots if self.clear[j]][:MOST_CURVED]
         self.pairs = ranked[np.array(np.triu_indices(min(len(ranked), MOST_CROSSED), 1))]
 
     def standard(self, x: np.ndarray) -> np.ndarray:
         """Return the covariates that vary, with mean 0 and SD 1, and with a row for each."""
-        return (x.T[self.varies] - self.centre[:, None]) / self.scale[:, None]
+        return (x.T[self.varies].clip(*self.limits) - self.centre) / self.scale
 
     def terms(self, x: np.ndarray) -> list:
         """Return the groups of terms that share a penalty, after the intercept."""
         z = self.standard(x)
-        groups = [np.ones((1, len(x))), z]
+        groups = [np.ones((1, len(x))), z[self.clear], z[~self.clear]]
         for j, knots in self.knots:
             # Cosines of the covariate's rank make a curve that is smooth, since the faster ones are made smaller.
             rank = np.interp(z[j], knots, np.linspace(0, np.pi, len(knots))).astype(np.float32)

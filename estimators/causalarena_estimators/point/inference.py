@@ -92,6 +92,7 @@ def _with_interval(
         df = min(df, max(sizes.sum() ** 2 / (sizes @ sizes) - 1, 1))
     # An arm with few events shows too little variance, so the interval allows for one more in each.
     unseen = np.sum(1 / np.bincount(data.treated) ** 2) if data.binary else 0
-    margin, most = stdtrit(df, (1 + level) / 2) * (variance + unseen) ** 0.5, 1 if data.binary else np.inf
+    rounding = 16 * np.spacing(np.abs(data.outcome).max())
+    margin, most = stdtrit(df, (1 + level) / 2) * (variance + unseen) ** 0.5 + rounding, 1 if data.binary else np.inf
     value = np.clip(value, -most, most)
     return Estimate(estimand, value, variance**0.5, max(value - margin, -most), min(value + margin, most))
