@@ -1,8 +1,9 @@
 """The model that is used where the user names none: a penalised regression, then boosted trees on what it leaves.
 
-The regression has a straight line and a smooth curve in each covariate, and products of pairs. Their penalties maximise
-the marginal likelihood, so nothing is tuned by cross-validation, and a fit to 1,000 units takes milliseconds. With many
-units, trees add the steps and interactions that the regression lacks.
+The regression has a straight line and a smooth curve in each covariate, and products of pairs. It gains finer curves,
+and surfaces in two covariates, where its residuals call for them. The penalties maximise the marginal likelihood, so
+nothing is tuned by cross-validation, and a fit to 1,000 units takes milliseconds. With many units, trees add the steps
+and interactions that the regression lacks.
 """
 
 from collections.abc import Callable
@@ -16,9 +17,11 @@ MOST_CURVED, MOST_CROSSED = 30, 10
 UNITS_FOR_A_CURVE = 10
 REACH = 3
 """A covariate is cut off this many times the range of its middle 98% beyond that range."""
-COSINES = 5
-QUANTILES = np.linspace(0, 1, 9)
-FEWEST_FOR_TREES = 1000
+CURVE, FINE_CURVE, SURFACE = range(1, 6), range(6, 17), range(1, 4)
+"""The frequencies of the cosines in each kind of term."""
+MOST_ADDED = 12
+QUANTILES = np.linspace(0, 1, 17)
+FEWEST_TO_EXTEND, FEWEST_FOR_TREES = 200, 1000
 MOST_FOR_REGRESSION = 100_000
 """The regression is fitted to at most this many units, which pin it down. The trees see all."""
 
@@ -34,8 +37,12 @@ def fit_default(
     y = (y - centre) / scale
     some = np.random.default_rng(0).permutation(len(y))[:MOST_FOR_REGRESSION] if len(y) > MOST_FOR_REGRESSION else ...
     basis = Basis(x[some], ((y - np.average(y, weights=weights)) * weights)[some])
-    grouped = GroupedTerms(basis.terms(x[some]))
-    coefficients = _logistic_ridge(grouped, y[some]) if binary else _ridge(grouped, y[some], weights[some])
+    for is_last in (len(y) < FEWEST_TO_EXTEND, True):
+        grouped = GroupedTerms(basis.terms(x[some]))
+        coefficients = _logistic_ridge(grouped, y[some]) if binary else _ridge(grouped, y[some], weights[some])
+        fitted = logistic(coefficients @ grouped.terms)[0] if binary else coefficients @ grouped.terms
+        if is_last or not basis.extend(x[some], weights[some] * (y[some] - fitted)):
+            break
 
     def regression(rows: np.ndarray) -> np.ndarray:
         parts = np.array_split(rows, len(rows) // 20_000 + 1)  # The terms of all rows at once could fill the memory.
@@ -70,12 +77,16 @@ class Basis:
         evidence = np.abs(z @ y) / (np.linalg.norm(y) or 1)
         ranked = np.argsort(-evidence, kind="stable")
         # Among many covariates, the few that chance cannot explain get a penalty of their own, and so shrink less.
-        self.clear = evidence > (np.sqrt(2 * np.log(2 * len(z))) if len(z) > MOST_CROSSED else -1)
+        self.clear = evidence > (_beyond_chance(len(z)) if len(z) > MOST_CROSSED else -1)
         quantiles = np.sort(z, axis=1)[:, np.round(QUANTILES * (len(y) - 1)).astype(int)]
-        self.knots = [(j, knots) for j in ranked if len(knots := np.unique(quantiles[j])) > 2]
-        if len(self.knots) > min(MOST_CURVED, len(y) // UNITS_FOR_A_CURVE):
-            self.knots = [(j, knots) for j, knots in self.knots if self.clear[j]][:MOST_CURVED]
+        self.knots = [np.unique(each) for each in quantiles]
+        self.curved = [j for j in ranked if len(self.knots[j]) > 2]
+        if len(self.curved) > min(MOST_CURVED, len(y) // UNITS_FOR_A_CURVE):
+            self.curved = [j for j in self.curved if self.clear[j]][:MOST_CURVED]
         self.pairs = ranked[np.array(np.triu_indices(min(len(ranked), MOST_CROSSED), 1))]
+        self.candidates = ranked[:MOST_CURVED]
+        self.added: list[tuple[int, int]] = []
+        """The pairs of covariates that have a surface. One that is paired with itself has a fine curve."""
 
     def standard(self, x: np.ndarray) -> np.ndarray:
         """Return the covariates that vary, with mean 0 and SD 1, and with a row for each."""
@@ -85,14 +96,47 @@ class Basis:
         """Return the groups of terms that share a penalty, after the intercept."""
         z = self.standard(x)
         groups = [np.ones((1, len(x))), z[self.clear], z[~self.clear]]
-        for j, knots in self.knots:
-            # Cosines of the covariate's rank make a curve that is smooth, since the faster ones are made smaller.
-            rank = np.interp(z[j], knots, np.linspace(0, np.pi, len(knots))).astype(np.float32)
-            speeds = np.arange(1, min(COSINES, len(knots) - 1) + 1, dtype=np.float32)[:, None]
-            groups.append(np.cos(speeds * rank) / speeds)
+        groups += [self.cosines(z, j, CURVE) for j in self.curved]
         bounded = z.clip(-2.5, 2.5)
         groups.append(bounded[self.pairs[0]] * bounded[self.pairs[1]])
+        for j, k in self.added:
+            surface = self.cosines(z, j, SURFACE)[:, None] * self.cosines(z, k, SURFACE)
+            groups.append(self.cosines(z, j, FINE_CURVE) if j == k else surface.reshape(-1, len(x)))
         return [group for group in groups if len(group)]
+
+    def cosines(self, z: np.ndarray, j: int, frequencies: range) -> np.ndarray:
+        """Return cosines of a covariate's rank. The faster ones are made smaller, so that their sum is smooth."""
+        knots = self.knots[j]
+        rank = np.interp(z[j], knots, np.linspace(0, np.pi, len(knots))).astype(np.float32)
+        kept = np.arange(frequencies.start, min(frequencies.stop, len(knots)), dtype=np.float32)[:, None]
+        return np.cos(kept * rank) * (frequencies.start / kept)
+
+    def extend(self, x: np.ndarray, residuals: np.ndarray) -> bool:
+        """Add the surfaces and fine curves that explain more of the residuals than chance would. Say if any did."""
+        z, chosen, r = self.standard(x), self.candidates, residuals.astype(np.float32)
+        if not len(chosen):
+            return False
+        waves = [self.cosines(z, j, SURFACE) for j in chosen]
+        sizes, stacked = np.array([len(each) for each in waves]), np.concatenate(waves)
+        stacked -= stacked.mean(axis=1, keepdims=True)
+        owners = np.eye(len(chosen)).repeat(sizes, axis=1)
+        squares = (stacked * r @ stacked.T) ** 2 / ((stacked * r) ** 2 @ (stacked**2).T + 1e-30)
+        chi_squared, freedom = owners @ squares @ owners.T, np.outer(sizes, sizes)
+        for i, j in enumerate(chosen):
+            parts = self.cosines(z, j, FINE_CURVE) * r
+            chi_squared[i, i] = np.sum(parts.sum(axis=1) ** 2 / ((parts**2).sum(axis=1) + 1e-30))
+            freedom[i, i] = len(parts)
+        first, second = np.triu_indices(len(chosen))
+        # This root of a chi-squared statistic is nearly standard normal.
+        evidence = (np.sqrt(2 * chi_squared) - np.sqrt(2 * freedom))[first, second]
+        best = [i for i in np.argsort(-evidence)[:MOST_ADDED] if evidence[i] > _beyond_chance(len(evidence))]
+        self.added = [(chosen[first[i]], chosen[second[i]]) for i in best]
+        return bool(best)
+
+
+def _beyond_chance(count: int) -> float:
+    """Return a bound that the largest of this many standard normals seldom exceeds."""
+    return np.sqrt(2 * np.log(2 * count))
 
 
 def _logistic_ridge(grouped: GroupedTerms, y: np.ndarray) -> np.ndarray:

@@ -54,6 +54,7 @@ class Weighting(UsesPropensity):
         weights = {"m1": a / e, "m0": ~a / (1 - e), "m0 of treated": ~a * e / (1 - e)}
         means = {name: np.average(y, weights=w) for name, w in weights.items()}
         m1, m0, m0_of_treated = (np.full(len(y), mean) for mean in means.values())
+        leverage = np.zeros(len(y))
         if self.propensity_model is None:
             # The sandwich variance of fitted weights equals that of AIPW with these three models of the outcome.
             terms = _linear_terms(data)
@@ -61,8 +62,12 @@ class Weighting(UsesPropensity):
             m1 += e * (slopes @ (weights["m1"] * (1 - e) * (y - m1)) @ terms)
             m0 += (1 - e) * (slopes @ (weights["m0"] * e * (y - m0)) @ terms)
             m0_of_treated += (1 - e) * (slopes @ (weights["m0 of treated"] * (y - m0_of_treated)) @ terms)
+            leverage = e * (1 - e) * np.einsum("ij,ij->j", slopes, terms)
         values = means["m1"] - means["m0"], y[a].mean() - means["m0 of treated"]
-        return effects(data, e, m0, m1, m0_of_treated, alone, context.level, values)
+        # A unit pulls the fitted weights and its arm's mean towards itself, which hides part of its error.
+        own = np.where(a, weights["m1"] / weights["m1"].sum(), weights["m0"] / weights["m0"].sum())
+        inflation = 1 / ((1 - leverage) * (1 - own)).clip(0.1)
+        return effects(data, e, m0, m1, m0_of_treated, alone, context.level, values, inflation)
 
 
 class Augmented(CrossFitted):
@@ -128,18 +133,22 @@ def effects(
     alone: dict[str, float],
     level: float,
     values: tuple[float, float] | None = None,
+    inflation: np.ndarray | float = 1.0,
 ) -> list[Estimate]:
-    """Return `ate`, `att` and `satt` with the variances of AIPW. Their `values` are those of AIPW too, if not given."""
+    """Return `ate`, `att` and `satt` with the variances of AIPW. Their `values` are those of AIPW too, if not given.
+
+    Each unit's part in the error is multiplied by its `inflation`.
+    """
     a, n, treated = data.treated, len(data), np.count_nonzero(data.treated)
     for_all = scores(data, e, m0, m1)
     weights, residuals = np.where(a, 1, -e / (1 - e)) / treated, data.outcome - m0_of_treated
     ate, att = for_all.mean(), weights @ residuals
     shown_ate, shown_att = values or (ate, att)
     estimates = {
-        "ate": [population_effect("ate", shown_ate, (for_all - ate) / n, data, level)],
+        "ate": [population_effect("ate", shown_ate, inflation * (for_all - ate) / n, data, level)],
         "att": [
-            population_effect("att", shown_att, weights * residuals - a * att / treated, data, level),
-            sample_effect(shown_att, weights, residuals, data, level),
+            population_effect("att", shown_att, inflation * (weights * residuals - a * att / treated), data, level),
+            sample_effect(shown_att, weights, inflation * residuals, data, level),
         ],
     }
     return [

@@ -1,0 +1,10 @@
+# Every built-in estimator of a point treatment, on three published studies and four shapes of data.
+name: point
+seed: 1
+replicates: 50
+scenarios:
+  - nie-wager: {setup: [A, D], n: 500}
+  - irm
+  - kang-schafer
+  - observational: {n: 500, "overlap, outcome": [[0.75, continuous], [0.4, continuous], [0.75, binary]]}
+estimators: [unadjusted, ols, ipw, aipw, tmle, s-learner, t-learner, x-learner, r-learner, dr-learner]
