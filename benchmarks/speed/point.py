@@ -32,9 +32,9 @@ MODELS = {
 
 
 def built(name, models="default"):
-    """Return the estimator, with these models in every place that takes one."""
+    """Return the estimator, with these models of the outcome and the treatment."""
     plugin, (regressor, classifier) = Registry().find("estimator", name), MODELS[models]
-    given = {"outcome_model": regressor, "effect_model": regressor, "propensity_model": classifier}
+    given = {"outcome_model": regressor, "propensity_model": classifier}
     return plugin(**{key: model for key, model in given.items() if key in plugin.model_fields})
 
 
@@ -75,6 +75,7 @@ def side_by_side(first, second, n, repeats):
 
 
 def sharing():
+    """Three of the five also regress their own effects, on the default model. That cannot be shared."""
     for models, n, repeats in (("default", 1000, 20), ("default", 5000, 5), ("lasso", 1000, 4), ("boosting", 1000, 4)):
         one, five = side_by_side([built(FIVE[0], models)], [built(name, models) for name in FIVE], n, repeats)
         print(f"{models} models, n = {n:,}: one takes {one:.3f} s, and five {five / one:.2f} times as long")

@@ -40,8 +40,9 @@ def fit_default(
     for is_last in (len(y) < FEWEST_TO_EXTEND, True):
         grouped = GroupedTerms(basis.terms(x[some]))
         coefficients = _logistic_ridge(grouped, y[some]) if binary else _ridge(grouped, y[some], weights[some])
-        fitted = logistic(coefficients @ grouped.terms)[0] if binary else coefficients @ grouped.terms
-        if is_last or not basis.extend(x[some], weights[some] * (y[some] - fitted)):
+        fitted = coefficients @ grouped.terms
+        residuals = y[some] - (logistic(fitted)[0] if binary else fitted)
+        if is_last or not basis.extend(x[some], weights[some] * residuals):
             break
 
     def regression(rows: np.ndarray) -> np.ndarray:
@@ -55,7 +56,7 @@ def fit_default(
     trees = None
     worth = weights * len(y) / (weights @ weights)  # These add up to the effective number of units.
     if worth.sum() >= FEWEST_FOR_TREES and len(basis.varies):
-        trees = _boost(basis.standard(x).T, y, regression(x), binary, worth, groups)
+        trees = _boost(basis.standard(x).T, y, fitted if some is ... else regression(x), binary, worth, groups)
     return predict
 
 

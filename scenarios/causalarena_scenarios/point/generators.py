@@ -1,6 +1,6 @@
 """Fitting a model of a user's treatments and outcomes, from which `plasmode` then draws new ones."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from typing import Any, Literal
 
@@ -12,7 +12,7 @@ from causalarena_scenarios.numerics import expit
 
 Kind = Literal["linear", "additive", "smooth", "trees"]
 FOLDS = 5
-PENALTIES = np.logspace(-1, 5, 7)
+PENALTIES = np.logspace(4, 0, 5)
 KNOTS = (0.1, 0.3, 0.5, 0.7, 0.9)
 MOST_CURVED, LANDMARKS = 50, 200
 MOST_FITTED = 20_000
@@ -86,24 +86,33 @@ def _loss(y: np.ndarray, predictions: np.ndarray, binary: bool) -> float:
 
 
 def _ridge(x: np.ndarray, y: np.ndarray, binary: bool, fold: np.ndarray) -> Fitted:
-    """Lower the penalty for as long as that predicts the held-out folds better."""
-    from sklearn.linear_model import LogisticRegression, Ridge
-
-    def fit(rows: Any, penalty: float) -> Callable[[np.ndarray], np.ndarray]:
-        if binary:
-            return LogisticRegression(C=1 / penalty, solver="newton-cholesky").fit(x[rows], y[rows]).decision_function
-        return Ridge(penalty).fit(x[rows], y[rows]).predict
-
-    tried: list[tuple[float, float, np.ndarray]] = []
-    for penalty in PENALTIES[::-1]:
-        held_out = np.empty(len(y))
-        for k in np.unique(fold):
-            held_out[fold == k] = fit(fold != k, penalty)(x[fold == k])
-        tried.append((_loss(y, held_out, binary), penalty, held_out))
+    """Lower the penalty for as long as that predicts the held-out folds better. Then average the folds' models."""
+    x, folds = np.column_stack([x, np.ones(len(x))]), np.unique(fold)
+    paths = [(_logistic_path if binary else _linear_path)(x[fold != k, :-1], y[fold != k]) for k in folds]
+    tried: list[tuple[float, np.ndarray, np.ndarray]] = []
+    for models in map(np.array, zip(*paths, strict=True)):
+        held_out = np.einsum("ij,ij->i", x, models[np.searchsorted(folds, fold)])
+        tried.append((_loss(y, held_out, binary), models.mean(axis=0), held_out))
         if len(tried) > 1 and tried[-1][0] > 1.002 * tried[-2][0]:
             break
-    _, penalty, held_out = min(tried, key=lambda each: each[0])
-    return fit(..., penalty), held_out
+    _, coefficients, held_out = min(tried, key=lambda each: each[0])
+    return lambda rows: rows @ coefficients[:-1] + coefficients[-1], held_out
+
+
+def _linear_path(x: np.ndarray, y: np.ndarray) -> Iterator[np.ndarray]:
+    """Yield the slopes and the intercept under each penalty."""
+    from sklearn.linear_model import Ridge
+
+    model = Ridge(PENALTIES).fit(x, np.tile(y[:, None], len(PENALTIES)))
+    yield from np.column_stack([model.coef_, model.intercept_])
+
+
+def _logistic_path(x: np.ndarray, y: np.ndarray) -> Iterator[np.ndarray]:
+    from sklearn.linear_model import LogisticRegression
+
+    model = LogisticRegression(solver="newton-cholesky", warm_start=True, tol=1e-3)
+    for penalty in PENALTIES:
+        yield np.append(model.set_params(C=1 / penalty).fit(x, y).coef_, model.intercept_)
 
 
 def _trees(x: np.ndarray, y: np.ndarray, binary: bool, fold: np.ndarray) -> Fitted:
