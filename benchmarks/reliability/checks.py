@@ -7,14 +7,17 @@ Usage: python -m benchmarks.reliability.checks built-ins [NAME...]
 import os
 import sys
 
-from causalarena import check, list_plugins
+from causalarena import check, describe, list_plugins
 from tests.helpers import flawed
 
 
 def built_ins(*names: str) -> bool:
     listed = list_plugins()
     passed = True
-    for name in names or listed[listed.kind != "sweep"].name:
+    plain = [
+        name for name in listed[listed.kind != "sweep"].name if "required" not in {*describe(name).parameters.default}
+    ]
+    for name in names or plain:
         started = sum(os.times()[:4])
         results = check(name)
         failed = results[results.status == "failed"]

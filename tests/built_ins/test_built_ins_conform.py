@@ -10,8 +10,12 @@ SMALL = {"cohort": {"n": 500}, "waveform": {"n": 200, "n_train": 100, "samples":
 
 
 def built_ins(kind):
+    """Those that need a user's file, or another library, are checked in their own family's tests."""
     plugins, faults = Registry().sound(kind)
     assert not faults
+    plugins = [
+        p for p in plugins if not (p.optional_libraries or any(f.is_required() for f in p.model_fields.values()))
+    ]
     return [plugin for plugin in plugins if plugin.__module__.startswith((f"causalarena_{kind}s.", "causalarena."))]
 
 

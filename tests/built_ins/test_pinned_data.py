@@ -7,8 +7,9 @@ import pytest
 
 import causalarena
 from causalarena import Estimate, Estimator
-from causalarena.problems import BeforeAfter, Visits
+from causalarena.problems import BeforeAfter, Point, Visits
 from tests.helpers.paths import STORED
+from tests.helpers.units import units
 
 PINNED = [json.loads(line) for line in (STORED / "data.jsonl").read_text().splitlines()]
 # Fitted models may differ a little on another CPU. A moved seed changes the first digit.
@@ -41,8 +42,20 @@ class VisitsChecksums(Estimator[Visits]):
         return Estimate("average_psi", 0.0, diagnostics=sums)
 
 
+class PointChecksums(Estimator[Point]):
+    name = "point-checksums"
+    estimands = ("ate",)
+
+    def estimate(self, data, context):
+        columns = ("covariates", "treated", "outcome", "cate_covariates")
+        return Estimate("ate", 0.0, diagnostics={f"{c} units": checksum(getattr(data, c)) for c in columns})
+
+
 def checksums(scenario, parameters, out):
-    estimator = {"BeforeAfter": BeforeAfterChecksums, "Visits": VisitsChecksums}[causalarena.describe(scenario).data]
+    kinds = {"BeforeAfter": BeforeAfterChecksums, "Visits": VisitsChecksums, "Point": PointChecksums}
+    estimator = kinds[causalarena.describe(scenario).data]
+    if "file" in parameters:
+        units().assign(effect=1, replicate=lambda table: table.index % 2).to_csv(parameters["file"], index=False)
     options = {"out": out, "workers": 0, "gpus": "off", "tracking": False, "report": False, "progress": False}
     fits = causalarena.run(scenarios=[{scenario: parameters}], estimators=[estimator], seed=3, replicates=2, **options)
     row = fits.export().iloc[1]
@@ -51,8 +64,9 @@ def checksums(scenario, parameters, out):
 
 
 @pytest.mark.parametrize("pinned", PINNED, ids=lambda pinned: pinned["scenario"])
-def test_the_data_are_those_of_earlier_releases(pinned, tmp_path):
-    found = checksums(pinned["scenario"], pinned["parameters"], tmp_path)
+def test_the_data_are_those_of_earlier_releases(pinned, tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    found = checksums(pinned["scenario"], pinned["parameters"], tmp_path / "out")
     for name, expected in pinned["checksums"].items():
         # The waveform's measurements are a network's features.
         kind = "pred" if pinned["scenario"] == "waveform" and name.startswith("x_") else name
