@@ -13,8 +13,6 @@ BASELINE_SIZES, EFFECT_SIZES = (70, 50, 40), (40, 30, 0)
 """The most features of a surface's kernel, of its curves and of its pairs."""
 EFFECT_SCALE = 0.3
 """The effect is expected to vary by this share of what the baseline does, or less."""
-TARGET_SCALE = 0.3
-RELPOW = 0.25
 OWN_SHARE, EVIDENCE = 0.7, 5.0
 """The effect's own slopes set up to this share of its directions, and half as much at this log Bayes factor."""
 
@@ -43,7 +41,7 @@ class Surface:
     def __init__(
         self, z: np.ndarray, linear: Linear, slopes: np.ndarray, sizes: tuple[int, int, int], rng: np.random.Generator
     ) -> None:
-        relevance = (slopes.diagonal() + 1e-300) ** RELPOW
+        relevance = (slopes.diagonal() + 1e-300) ** 0.25
         self._linear, self._kernel = linear, Kernel(z, metric_of(slopes), sizes[0], rng)
         self._waves = Waves(z, relevance, sizes[1], pairs=False), Waves(z, relevance, sizes[2], pairs=True)
         self.sizes = [len(linear.axes), self._kernel.size, *(waves.size for waves in self._waves)]
@@ -65,8 +63,8 @@ class Background:
     """Groups of features, each with one prior variance. The first group is not shrunk.
 
     The regression of the treatment has a constant and a surface. That of the outcome has a constant with treatment and
-    the propensity, a surface for the baseline, one for the effect, and last some functions of the propensity. Those
-    correct the average effects for what the rest misses, as the targeting step of TMLE does.
+    the propensity, a surface for the baseline, one for the effect, and a curve in the propensity. Its last group holds
+    inverse propensities, which correct the average effects for what the rest misses, as TMLE's targeting step does.
     """
 
     linear: Linear
@@ -88,18 +86,13 @@ class Background:
         a, e, share = units.treated, logistic(units.log_odds)[0], self.share
         # Centring treatment on the propensity keeps the effect's features from standing in for the baseline's.
         arm, excess, bounded = a - e, 4 * (e - share), e.clip(0.02, 0.98)
-        corrections = [
-            (units.log_odds - logit(share)).clip(-4, 4),
-            excess**2,
-            excess * arm,
-            a * (share / bounded - 1) / 2,
-            (1 - a) * ((1 - share) / (1 - bounded) - 1) / 2,
-        ]
-        return np.vstack([ones, a, e - share, baseline, self.effect(units.z) * arm, corrections])
+        of_propensity = [(units.log_odds - logit(share)).clip(-4, 4), excess**2]
+        targeting = [excess * arm, a * (share / bounded - 1) / 2, (1 - a) * ((1 - share) / (1 - bounded) - 1) / 2]
+        return np.vstack([ones, a, e - share, baseline, self.effect(units.z) * arm, of_propensity, targeting])
 
     @property
     def sizes(self) -> list[int]:
-        return [1, *self.baseline.sizes] if self.effect is None else [3, *self.baseline.sizes, *self.effect.sizes, 5]
+        return [1, *self.baseline.sizes] if self.effect is None else [3, *self.baseline.sizes, *self.effect.sizes, 2, 3]
 
     @property
     def groups(self) -> list[slice]:
@@ -108,7 +101,7 @@ class Background:
     @property
     def scales(self) -> list[float]:
         """The prior SD of each group but the first is unlikely to be far above its scale."""
-        return [1.0] * 4 + ([] if self.effect is None else [EFFECT_SCALE] * 4 + [TARGET_SCALE])
+        return [1.0] * 4 + ([] if self.effect is None else [EFFECT_SCALE] * 6)
 
     def reshaped(
         self,

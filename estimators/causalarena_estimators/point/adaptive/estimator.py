@@ -1,133 +1,23 @@
-"""From the table to the two regressions, and from those to the effects and their intervals."""
-
-from dataclasses import replace
-from typing import NamedTuple
-
-import numpy as np
+"""The plugin, apart from its numerical parts so that listing it is quick."""
 
 from causalarena import Context, Estimate, Estimator
 from causalarena.problems import Point
-from causalarena_estimators.point.adaptive.background import Units
-from causalarena_estimators.point.adaptive.noise import Outcome
-from causalarena_estimators.point.adaptive.regression import Chain, Model, chunks
-from causalarena_estimators.point.adaptive.terms import Dictionary
-from causalarena_estimators.point.inference import population_effect, require_arms, sample_effect
-from causalarena_estimators.point.regression import least_squares
-
-SEARCHED = 20_000
-"""Terms are sought among at most this many units. The coefficients are then fitted to all."""
-TREATMENT_ROUNDS = (6, 4)
-OUTCOME_ROUNDS = (8, 18)
-"""The rounds of each chain: those of the warm-up, and those that follow."""
-KEEP = 0.0
+from causalarena_estimators.point.inference import require_arms
 
 
 class Adaptive(Estimator[Point]):
-    """A Bayesian regression that finds its own terms and smoothness, corrected by the propensity. It needs no tuning."""
+    """A Bayesian regression that finds its own terms and smoothness, and is corrected by the propensity.
+
+    It needs no tuning. Steps, kinks and products of covariates are chosen where the data show them, and smooth
+    functions of all covariates take up the rest. The intervals allow for that choice and for what was shrunk away.
+    """
 
     name = "adaptive"
     estimands = ("ate", "att", "satt", "cate")
     assumes = ("no hidden confounding", "overlap")
 
     def estimate(self, data: Point, context: Context) -> list[Estimate]:
+        from causalarena_estimators.point.adaptive.effects import estimate_effects
+
         require_arms(data, 5)
-        order = np.arange(len(data)) if data.cluster is None else np.argsort(data.cluster, kind="stable")
-        z, asked = _standardised(data)
-        if not len(z):
-            return least_squares(data, context.level)
-        data, z = data.take(order), z[:, order]
-        spread = 1.0 if data.binary else float(data.outcome.std())
-        treatment, outcome = _regressions(data, z, context.rng)
-        averages = _average_effects(outcome, data, spread, context.level)
-        log_odds = treatment.predict(Units(asked, np.zeros(asked.shape[1], bool), np.zeros(asked.shape[1])))
-        cate = spread * _conditional_effects(outcome, Units(asked, np.zeros(asked.shape[1], bool), log_odds))
-        return [*averages, Estimate("cate", cate)]
-
-
-def _standardised(data: Point) -> tuple[np.ndarray, np.ndarray]:
-    """Return the covariates that vary, a row for each, for the sample and for the units whose `cate` is asked for."""
-    x, asked = data.covariates.T, data.cate_covariates.T
-    if data.cluster is not None:  # Units are weighted by their cluster's size, so the effect must be free to vary with it.
-        size = np.log(np.bincount(data.cluster))[data.cluster]
-        x = np.vstack([x, size])
-        asked = x if data.new_covariates is None else np.vstack([asked, np.full(asked.shape[1], size.mean())])
-    low, high = x.min(axis=1, keepdims=True), x.max(axis=1, keepdims=True)
-    varies = (high > low).ravel()
-    low, high = low[varies], high[varies]
-    z, asked = ((np.ascontiguousarray(values[varies]) - low) / (high - low) for values in (x, asked))
-    mean, sd = z.mean(axis=1, keepdims=True), z.std(axis=1, keepdims=True)
-    return (z - mean) / sd, (asked.clip(0, 1) - mean) / sd
-
-
-def _regressions(data: Point, z: np.ndarray, rng: np.random.Generator) -> tuple[Model, Model]:
-    """Return the regression of the treatment, and that of the outcome, which uses the first one's propensity."""
-    rows = _searched(data.treated, rng)
-    dictionary = Dictionary(z[:, rows])
-
-    def regress(units: Units, outcome: Outcome, arms: bool, rounds: tuple[int, int]) -> Model:
-        chain = Chain(units.take(rows), outcome[rows], dictionary, arms, rng)
-        return Model(chain, chain.run(*rounds), units, outcome)
-
-    units, y, arm = Units(z, data.treated, np.zeros(len(data))), data.outcome, data.treated.astype(float)
-    treatment = regress(units, Outcome(arm, True, z, data.cluster), False, TREATMENT_ROUNDS)
-    binary = data.binary and np.ptp(y) > 0
-    explanatory = np.vstack([z, (arm - arm.mean()) / arm.std()]).clip(-3, 3)
-    outcome = Outcome(y if binary else (y - y.mean()) / (y.std() or 1), binary, explanatory, data.cluster)
-    return treatment, regress(units._replace(log_odds=treatment.predictor), outcome, True, OUTCOME_ROUNDS)
-
-
-def _searched(treated: np.ndarray, rng: np.random.Generator) -> np.ndarray:
-    if len(treated) <= SEARCHED:
-        return np.arange(len(treated))
-    smaller, larger = sorted((np.flatnonzero(treated), np.flatnonzero(~treated)), key=len)
-    count = min(len(smaller), SEARCHED // 2)
-    return np.sort([*rng.choice(smaller, count, replace=False), *rng.choice(larger, SEARCHED - count, replace=False)])
-
-
-def _average_effects(model: Model, data: Point, spread: float, level: float) -> list[Estimate]:
-    treated, n = data.treated, len(data)
-    shares = np.array([np.full(n, 1 / n), treated / treated.sum()])
-    means, gradients = np.zeros((2, n)), np.zeros((2, 2, len(model.coefficients)))
-    for rows in chunks(n):
-        for arm in (0, 1):
-            features = model.features(model.units.take(rows).under(bool(arm)))
-            means[arm, rows], slopes = model.outcome.mean(model.coefficients @ features)
-            gradients[arm] += shares[:, rows] * slopes @ features.T
-    weights, residuals, unseen = model.unit_errors(np.vstack([gradients[1] - gradients[0], gradients[0, 1]]))
-    effects, residuals, unseen = spread * (means[1] - means[0]), spread * residuals, spread**2 * unseen
-
-    estimates = []
-    for estimand, share, weight in zip(("ate", "att"), shares, weights, strict=False):
-        value = share @ effects
-        estimates.append(population_effect(estimand, value, weight * residuals + share * (effects - value), data, level))
-    value = spread * shares[1] @ (model.outcome.values - means[0])
-    estimates.append(sample_effect(value, shares[1] - weights[2], residuals, data, level))
-    return [_widened(estimate, more, data.binary, level) for estimate, more in zip(estimates, unseen, strict=True)]
-
-
-def _widened(estimate: Estimate, variance: float, binary: bool, level: float) -> Estimate:
-    from scipy.special import ndtri
-
-    margin, most = ndtri((1 + level) / 2) * variance**0.5, 1 if binary else np.inf
-    return replace(
-        estimate,
-        se=float(np.hypot(estimate.se, variance**0.5)),
-        lower=max(estimate.value - np.hypot(estimate.value - estimate.lower, margin), -most),
-        upper=min(estimate.value + np.hypot(estimate.upper - estimate.value, margin), most),
-    )
-
-
-def _conditional_effects(model: Model, units: Units) -> np.ndarray:
-    def effects(units):
-        coefficients = model.coefficients
-        out = []
-        for rows in chunks(len(units.treated)):
-            f = [model.features(units.take(rows).under(arm)) for arm in (False, True)]
-            g = model.background.groups[-1]
-            d = coefficients @ (f[1] - f[0])
-            out.append((d, coefficients[g] @ (f[1] - f[0])[g]))
-        return np.hstack(out)
-    d, c = effects(units)
-    if model.outcome.binary:
-        return model.outcome.mean(model.predict(units.under(True)))[0] - model.outcome.mean(model.predict(units.under(False)))[0]
-    return d - (1 - KEEP) * (c - c.mean())
+        return estimate_effects(data, context.level, context.rng)

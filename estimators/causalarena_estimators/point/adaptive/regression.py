@@ -1,6 +1,6 @@
 """One regression: a Markov chain over its terms and prior variances, whose states are then averaged."""
 
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from itertools import pairwise
 from typing import NamedTuple
 
@@ -15,6 +15,8 @@ from causalarena_estimators.point.adaptive.terms import Dictionary, Products, Te
 
 FLAT = 1e4
 """The prior variance of a coefficient that is not to be shrunk."""
+UNUSED = 1e-7
+"""The prior variance of a coefficient that is to stay at 0."""
 TERM_VARIANCE = 0.1
 """The prior variance of a term's coefficient, as a share of the outcome's variance. For log odds it is 1."""
 RESHAPE = (0, 2)
@@ -45,6 +47,9 @@ class Chain:
         self._selection = Selection(dictionary, self.products, arms, rng)
         self._use(Background.plain(units, arms, rng))
         self._variances = np.array([FLAT, *(0.1 * np.square(self.background.scales))])
+        self.drawn = range(1, len(self.sizes) - arms)
+        """The groups whose variances the chain draws. The targeting group would blur the effect, so it waits."""
+        self._variances[self.drawn.stop :] = UNUSED
         self._predictor = np.full(len(units.treated), outcome.level)
         self._noise = outcome.noise(self._predictor, 1)
 
@@ -89,7 +94,7 @@ class Chain:
         chosen = selection.choose(candidates, sums[size:, size:] - explained.T @ explained, self.term_variance)
         kept = np.append(np.arange(size), size + chosen)
         gram, score = sums[np.ix_(kept, kept)], sums[kept, -1]
-        self._variances, covariance = self.posterior(gram, score, self._variances, redraw=True)
+        self._variances, covariance = self.posterior(gram, score, self._variances, self.drawn)
         coefficients = covariance @ score
         state = State(list(selection.terms), self._variances, coefficients)
 
@@ -102,95 +107,94 @@ class Chain:
         return state, covariance
 
     def posterior(
-        self, gram: np.ndarray, score: np.ndarray, variances: np.ndarray, redraw: bool
+        self, gram: np.ndarray, score: np.ndarray, variances: np.ndarray, drawn: Iterable[int]
     ) -> tuple[np.ndarray, np.ndarray]:
-        """Return the groups' prior variances, drawn anew if so asked, and the coefficients' covariance under them."""
+        """Draw the prior variances of the groups `drawn`. Return all of them, and the coefficients' covariance."""
         prior = np.append(np.repeat(variances, self.sizes), np.full(len(score) - sum(self.sizes), self.term_variance))
         covariance, variances = inverse(gram + np.diag(1 / prior)), variances.copy()
-        if redraw:
-            shrunk = zip(self.background.groups[1:], self.background.scales, strict=True)
-            for number, (group, scale) in enumerate(shrunk, 1):
-                variances[number] = draw_variance(covariance, score, group, variances[number], scale, self.rng)
+        groups, scales = self.background.groups, self.background.scales
+        for k in drawn:
+            variances[k] = draw_variance(covariance, score, groups[k], variances[k], scales[k - 1], self.rng)
         return variances, covariance
 
 
 class Model:
     """The average of a chain's states, as one linear model with every term that any of them has.
 
-    It is fitted to `units`, which may be many more than the chain saw.
-
-    Attributes:
-        coefficients: The mean of the states' coefficients. Those of the background come first.
-        within: The mean of the states' posterior covariances.
-        deviations: Each state's coefficients less the mean.
-        predictor: Each unit's linear predictor.
+    It is fitted to `units`, which may be many more than the chain saw. `coefficients` is the mean of the states'
+    coefficients, with those of the background first, and `predictor` holds each unit's linear predictor.
     """
 
     def __init__(self, chain: Chain, states: list[State], units: Units, outcome: Outcome) -> None:
-        self.background, self.units, self.outcome = chain.background, units, outcome
-        self._chain, self._states = chain, states
-        self.terms = list(dict.fromkeys(term for state in states for term in state.terms))
+        self.units, self.outcome, self._chain = units, outcome, chain
+        self._terms = list(dict.fromkeys(term for state in states for term in state.terms))
         size = sum(chain.sizes)
-        position = {term: size + number for number, term in enumerate(self.terms)}
-        self._positions = [np.array([*range(size), *map(position.get, state.terms)]) for state in states]
-        self.coefficients = np.zeros(size + len(self.terms))
+        position = {term: size + number for number, term in enumerate(self._terms)}
+        self._positions = [np.array([*range(size), *(position[term] for term in state.terms)]) for state in states]
+        self._variances = [state.variances for state in states]
+        self.coefficients = np.zeros(size + len(self._terms))
         for state, positions in zip(states, self._positions, strict=True):
             self.coefficients[positions] += state.coefficients / len(states)
 
-        more = len(units.treated) > len(chain.units.treated)
-        self.predictor = self.predict(units)
-        if outcome.binary:  # The chain's units may have had another share of events.
-            self.predictor += outcome.level - chain.outcome.level
-        self._freedom = chain.freedom
-        for _ in range(2 if more and outcome.binary else 1):
-            self._refit(redraw=more)
+        # The chain's units may have had another share of events.
+        self.predictor = self.predict(units) + outcome.level - chain.outcome.level
+        if len(units.treated) > len(chain.units.treated):
+            for _ in range(1 + outcome.binary):
+                self._refit(chain.drawn)
+                self.predictor = self.predict(units)
 
     def features(self, units: Units) -> np.ndarray:
         products = Products(units.z, units.treated, scaled_as=self._chain.products)
-        return np.vstack([self.background(units), products(self.terms)])
+        return np.vstack([self._chain.background(units), products(self._terms)])
 
     def predict(self, units: Units) -> np.ndarray:
-        return np.concatenate([self.coefficients @ self.features(units.take(rows)) for rows in chunks(len(units.treated))])
+        parts = map(units.take, chunks(len(units.treated)))
+        return np.concatenate([self.coefficients @ self.features(part) for part in parts])
+
+    def target(self) -> None:
+        """Let in the targeting group, which suits the average effects and not the conditional ones."""
+        self._refit([len(self._chain.sizes) - 1])
 
     def unit_errors(self, contrasts: np.ndarray) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
-        """Return each unit's weight in each contrast of the coefficients, its residual, and the variance left over.
+        """Return each unit's weight in each contrast of the targeted coefficients, its residual, and a variance.
 
-        Weight times residual is the unit's share of the error, as in a sandwich variance. What is left over is the
+        Weight times residual is the unit's share of the error, as in a sandwich variance. The variance is the
         uncertainty that no residual shows: the bias that the priors may cause, and the spread between states.
         """
-        directions, weights, leverages = contrasts @ self.within, [], []
+        directions, weights, residuals = contrasts @ self._within, [], []
         for rows in chunks(len(self.predictor), self.outcome.cluster):
-            noise = self.noise[rows]
-            features = noise.whiten(self.features(self.units.take(rows)))
-            sums, sizes = noise.sums(features), noise.sums(np.ones(len(noise.weight)))
-            leverages.append(np.repeat(np.einsum("ij,ij->j", self.within @ sums, sums) / sizes, sizes.astype(int)))
+            noise, features = self._noise[rows], self.features(self.units.take(rows))
+            residual = self.outcome.values[rows] - self.outcome.mean(self.coefficients @ features)[0]
+            features = noise.whiten(features)
+            # As in the HC2 variance, a residual is scaled up by the leverage of its unit, or of its cluster's mean.
+            sums, sizes = noise.sums(features), noise.sums(np.ones(len(residual)))
+            leverage = np.repeat(np.einsum("ij,ij->j", self._within @ sums, sums) / sizes, sizes.astype(int))
+            residuals.append(residual / np.sqrt(np.maximum(1 - leverage, 0.05)))
             weights.append(directions @ features)
-        whitened, leverage = np.hstack(weights), np.concatenate(leverages)
-        from_priors = np.sum(directions * contrasts, axis=1) - np.sum(whitened**2, axis=1)
-        between = np.mean((self.deviations @ contrasts.T) ** 2, axis=0)
-        residuals = (self.outcome.values - self.outcome.mean(self.predictor)[0]) / np.sqrt(np.maximum(1 - leverage, 0.05))
-        # A binary outcome's response is its residual divided by the square of its weight.
-        per_outcome = 1 / self.noise.weight if self.outcome.binary else self.noise.weight
-        return self.noise.decorrelate(whitened) * per_outcome, residuals, np.maximum(from_priors, 0) + between
+        whitened, noise = np.hstack(weights), self._noise
+        from_priors = np.maximum(np.sum(directions * contrasts, axis=1) - np.sum(whitened**2, axis=1), 0)
+        between = np.mean((self._deviations @ contrasts.T) ** 2, axis=0)
+        # A binary outcome enters the response divided by the square of its weight.
+        per_outcome = 1 / noise.weight if self.outcome.binary else noise.weight
+        return noise.decorrelate(whitened) * per_outcome, np.concatenate(residuals), from_priors + between
 
-    def _refit(self, redraw: bool) -> None:
-        """Fit every state again, under one estimate of the noise."""
-        self.noise, size = self.outcome.noise(self.predictor, self._freedom), len(self.coefficients)
+    def _refit(self, drawn: Iterable[int]) -> None:
+        """Fit every state again to all units, under one estimate of the noise."""
+        self._noise, size = self.outcome.noise(self.predictor, self._chain.freedom), len(self.coefficients)
         gram, score = np.zeros((size, size)), np.zeros(size)
         for rows in chunks(len(self.predictor), self.outcome.cluster):
-            noise = self.noise[rows]
+            noise = self._noise[rows]
             features = noise.whiten(self.features(self.units.take(rows)))
             gram += features @ features.T
             score += features @ noise.whiten(noise.response)
-        self.within, means = np.zeros_like(gram), np.zeros((len(self._states), size))
-        for mean, state, positions in zip(means, self._states, self._positions, strict=True):
+        self._within, means = np.zeros_like(gram), np.zeros((len(self._positions), size))
+        for mean, variances, positions in zip(means, self._variances, self._positions, strict=True):
             block = np.ix_(positions, positions)
-            covariance = self._chain.posterior(gram[block], score[positions], state.variances, redraw)[1]
-            self.within[block] += covariance / len(means)
+            variances[:], covariance = self._chain.posterior(gram[block], score[positions], variances, drawn)
+            self._within[block] += covariance / len(means)
             mean[positions] = covariance @ score[positions]
         self.coefficients = means.mean(axis=0)
-        self.deviations = means - self.coefficients
-        self.predictor = self.predict(self.units)
+        self._deviations = means - self.coefficients
 
 
 def chunks(n: int, cluster: np.ndarray | None = None) -> Iterator[slice]:

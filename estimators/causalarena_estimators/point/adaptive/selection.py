@@ -60,7 +60,9 @@ class TermPrior:
         return (self._covariates[covariate] - own + 20 / len(self._dictionary.covariates)) / (self._uses + 20)
 
     def _factor_cost(self, factor: Factor, own: int) -> float:
-        fresh = self._share(factor.covariate, own) * self._dictionary.covariates[factor.covariate].shape_prior[factor.shape]
+        fresh = (
+            self._share(factor.covariate, own) * self._dictionary.covariates[factor.covariate].shape_prior[factor.shape]
+        )
         return -log((self._factors[factor] - own + (self._uses + 10) * fresh) / (2 * self._uses + 10))
 
 
@@ -174,7 +176,7 @@ class _Gibbs:
 
     def replace(self) -> None:
         """Offer the place of each chosen predictor to itself, to every other candidate and to none."""
-        for position in np.flatnonzero(self.chosen):
+        for position in np.flatnonzero(self.chosen).tolist():
             row, free = self._swept[position], ~self.chosen
             slopes = row[:-1] / row[position]
             precision, score = self._swept.diagonal()[:-1] - row[:-1] * slopes, self._swept[-1, :-1] - row[-1] * slopes

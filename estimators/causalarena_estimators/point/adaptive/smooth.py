@@ -9,11 +9,9 @@ MAX_DIRECTIONS = 150
 VARIANCES = np.exp(np.linspace(np.log(1e-9), np.log(100), 80))
 """The variances that a group may have, as shares of the outcome's or on the scale of the log odds."""
 FREQUENCIES = 8
-DECAY = 1.0
-MIX = 1.0
 WIDTH = 2.0
-POWER = 0.5
-SHAPE = 0.25
+"""The kernel falls to a half at this multiple of the mean squared distance between two units."""
+MIX = 1.0
 
 
 class Linear:
@@ -69,9 +67,11 @@ class Waves:
 
     def __init__(self, z: np.ndarray, relevance: np.ndarray, count: int, pairs: bool) -> None:
         self._grids = [_ranks(values) for values in z]
-        waves = [(j, k) for j, (values, _) in enumerate(self._grids) for k in range(1, min(len(values), FREQUENCIES + 1))]
+        waves = [
+            (j, k) for j, (values, _) in enumerate(self._grids) for k in range(1, min(len(values), FREQUENCIES + 1))
+        ]
         covariate, frequency = np.array(waves).T
-        sds = relevance[covariate] / frequency**DECAY
+        sds = relevance[covariate] / frequency
         if pairs:
             best = np.argsort(-sds, kind="stable")[: count + FREQUENCIES]
             members = best[np.array(np.triu_indices(len(best), 1))]
@@ -106,7 +106,7 @@ def _ranks(z: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
 def metric_of(products: np.ndarray) -> np.ndarray:
     """Return the metric that stretches the directions in which a function varies, from its gradients' products."""
     eigenvalues, axes = np.linalg.eigh(products)
-    return (axes * np.maximum(eigenvalues, 1e-12 * eigenvalues[-1] + 1e-300) ** (POWER / 2)).T[-MAX_DIRECTIONS:]
+    return (axes * np.maximum(eigenvalues, 1e-12 * eigenvalues[-1] + 1e-300) ** 0.25).T[-MAX_DIRECTIONS:]
 
 
 def inverse(precision: np.ndarray) -> np.ndarray:
@@ -134,7 +134,7 @@ def draw_variance(
     pull = axes.T @ (covariance[group] @ score) / shares
     inflation = 1 + VARIANCES[:, None] * information
     log_likelihood = (VARIANCES[:, None] * pull**2 / inflation - np.log(inflation)).sum(axis=1) / 2
-    drawn = VARIANCES[draw(log_likelihood + SHAPE * np.log(VARIANCES) - np.log1p(VARIANCES / scale**2), rng)]
+    drawn = VARIANCES[draw(log_likelihood + np.log(VARIANCES) / 4 - np.log1p(VARIANCES / scale**2), rng)]
     links = covariance[:, group] @ axes / shares
     covariance += links * (1 / (information + 1 / drawn) - shares) @ links.T
     return drawn
