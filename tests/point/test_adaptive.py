@@ -118,17 +118,23 @@ def test_origins_and_units_do_not_matter():
     [
         lambda x: np.column_stack([x, x, np.ones(len(x))]),
         lambda x: np.column_stack([x, np.arange(len(x)) == 7]),
-        lambda x: np.column_stack([x, np.random.default_rng(0).normal(size=(len(x), 160))]),
         lambda x: x[:, :1],
         lambda x: np.exp(3 * x),
     ],
-    ids=["collinear", "one unit differs", "more than units", "one", "skewed"],
+    ids=["collinear", "one unit differs", "one", "skewed"],
 )
 def test_awkward_covariates_leave_the_truth_in_a_useful_interval(covariates):
     data = linear(150)
     found = answers(replace(data, covariates=covariates(data.covariates)))
     for estimand in AVERAGES:
         assert 0 < found[estimand].lower < 1 < found[estimand].upper < 2
+
+
+def test_with_more_covariates_than_units_the_interval_is_wider_and_still_covers():
+    data = linear(150, d=160)
+    ate, told = answers(data)["ate"], answers(replace(data, covariates=data.covariates[:, :1]))["ate"]
+    assert -np.inf < ate.lower < 1 < ate.upper < np.inf
+    assert ate.se > told.se
 
 
 @pytest.mark.parametrize("d", [0, 1])
