@@ -60,6 +60,12 @@ def test_a_broken_installed_plugin_is_reported_and_the_others_are_listed(study, 
     assert "cannot load the estimator 'broken'" in caplog.text
 
 
+def test_a_built_in_gives_way_to_a_plugin_of_its_name_for_other_data(study):
+    study.edit("toys.py", 'name = "mean"', 'name = "ols"')
+    study.sweep("[ols]")
+    assert study.run().leaderboard()[["estimator", "estimand"]].to_numpy().tolist() == [["ols", "mean"]]
+
+
 def test_a_file_may_build_on_a_built_in_but_not_take_its_name(study):
     source = "from causalarena_estimators.before_after.ppi import PredictionPowered\nclass A(PredictionPowered):\n"
     study.sweep("[ppi, mine]", "[surrogacy: {learner: linear, n: 200, n_train: 300}]", plugins="[mine.py]")

@@ -1,1 +1,1 @@
-"""Tests of the point treatment family."""
+"""The scenarios and estimators of a point treatment."""

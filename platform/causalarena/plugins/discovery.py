@@ -15,7 +15,7 @@ from typing import Any, TypeVar, get_args, get_origin
 
 from causalarena.base import Estimator, Measure, Plugin, Scenario
 from causalarena.errors import InputError, describe, unknown
-from causalarena.plugins.modules import is_own, locate
+from causalarena.plugins.modules import ENGINE, is_own, locate
 from causalarena.problems.base import Problem
 
 KINDS: dict[str, type[Plugin]] = {"problem": Problem, "scenario": Scenario, "estimator": Estimator, "measure": Measure}
@@ -75,7 +75,11 @@ class Registry:
     def find(self, kind: str, name: str) -> type[Plugin]:
         if name not in self._offers[kind]:
             raise InputError(unknown(kind, name, self._offers[kind]))
-        plugin, *rivals = dict.fromkeys(_load(kind, offer) for offer in self._offers[kind][name])
+        offers = {_load(kind, offer): offer for offer in reversed(self._offers[kind][name])}
+        if len(offers) > 1 and len(set(map(problem_type, offers))) == len(offers):
+            # A built-in gives way to a plugin for other data, so that a release's new names break no one's sweep.
+            offers = {plugin: offer for plugin, offer in offers.items() if not _is_built_in(offer)}
+        plugin, *rivals = reversed(offers)
         if rivals:
             places = " and ".join(f"{p.__module__}.{p.__qualname__}" for p in (plugin, *rivals))
             raise InputError(f"two {kind}s are named {name!r}: {places}; rename one")
@@ -87,6 +91,10 @@ def plugins_in(module: ModuleType) -> list[type[Plugin]]:
     """Return the module's plugins. A class that sets no name of its own is taken for a base class."""
     classes = dict.fromkeys(value for value in vars(module).values() if inspect.isclass(value))
     return [value for value in classes if issubclass(value, Plugin) and "name" in (*vars(value), *value.model_fields)]
+
+
+def _is_built_in(offer: EntryPoint | type[Plugin]) -> bool:
+    return isinstance(offer, EntryPoint) and offer.dist is not None and offer.dist.name == ENGINE
 
 
 def _load(kind: str, offer: EntryPoint | type[Plugin]) -> type[Plugin]:

@@ -1,4 +1,4 @@
-# Every built-in estimator of a point treatment, on three published studies and four shapes of data.
+# Every built-in estimator of a point treatment, on three published studies and three shapes of data.
 name: point
 seed: 1
 replicates: 50
