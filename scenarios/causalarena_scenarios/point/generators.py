@@ -47,10 +47,8 @@ def fit_generator(context: Context, data: Point, kind: Kind) -> Generator:
 
     def with_treatment(arm: Any) -> np.ndarray:
         arm = np.broadcast_to(arm, len(y))[:, None]
-        if kind == "trees":
-            return np.hstack([terms, arm])
         # The treatment's own column is made large, so that the penalty hardly shrinks the mean effect.
-        return np.hstack([terms, (arm - a.mean()) * terms, 100.0 * arm])
+        return np.hstack([terms, *([] if kind == "trees" else [(arm - a.mean()) * terms]), 100.0 * arm])
 
     fit = _trees if kind == "trees" else _ridge
     propensity = expit(fit(terms[some], 1.0 * a[some], True, fold[some])[0](terms))
@@ -116,14 +114,21 @@ def _logistic_path(x: np.ndarray, y: np.ndarray) -> Iterator[np.ndarray]:
 
 
 def _trees(x: np.ndarray, y: np.ndarray, binary: bool, fold: np.ndarray) -> Fitted:
-    """Average the folds' boosted trees, each of which grows for as long as that predicts its own fold better."""
+    """Average the folds' boosted trees, each of which grows for as long as that predicts its own fold better.
+
+    They start from a linear model. Alone they would stop early on a small table, and lose half of its confounding.
+    """
     import xgboost
 
     settings = {"objective": "binary:logistic" if binary else "reg:squarederror", "eta": 0.2, "max_depth": 4}
     settings |= {"min_child_weight": 5, "lambda": 10, "max_bin": 64, "nthread": 1}
-    boosters, held_out = [], np.empty(len(y))
+    linear, held_out = _ridge(x, y, binary, fold)
+    boosters = []
     for k in np.unique(fold):
-        training, test = (xgboost.DMatrix(x[rows], y[rows], nthread=1) for rows in (fold != k, fold == k))
+        training, test = (
+            xgboost.DMatrix(x[rows], y[rows], base_margin=start[rows], nthread=1)
+            for rows, start in ((fold != k, linear(x)), (fold == k, held_out))
+        )
         booster = xgboost.train(
             settings, training, 200, evals=[(test, "test")], early_stopping_rounds=10, verbose_eval=False
         )
@@ -131,6 +136,9 @@ def _trees(x: np.ndarray, y: np.ndarray, binary: bool, fold: np.ndarray) -> Fitt
         held_out[fold == k] = boosters[-1].predict(test, output_margin=True)
 
     def predict(rows: np.ndarray) -> np.ndarray:
-        return np.mean([each.inplace_predict(rows, predict_type="margin") for each in boosters], axis=0, dtype=float)
+        added = [
+            each.inplace_predict(rows, predict_type="margin", base_margin=np.zeros(len(rows))) for each in boosters
+        ]
+        return linear(rows) + np.mean(added, axis=0)
 
     return predict, held_out

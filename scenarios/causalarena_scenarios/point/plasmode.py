@@ -197,7 +197,7 @@ def _shift(log_odds: np.ndarray, baseline: np.ndarray, effect: float | None) -> 
         return 0
     if not 0 < (risk := baseline.mean() + effect) < 1:
         raise InputError(f"the untreated risk is {baseline.mean():.3g}, so an effect of {effect} is impossible")
-    return brentq(lambda shift: expit(log_odds + shift).mean() - risk, -700 - log_odds.max(), 700 - log_odds.min())
+    return brentq(lambda shift: expit(log_odds + shift).mean() - risk, -50 - log_odds.max(), 50 - log_odds.min())
 
 
 def _correlation(residuals: np.ndarray, cluster: np.ndarray, share: float | None) -> float:
