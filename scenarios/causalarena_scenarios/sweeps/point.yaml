@@ -7,4 +7,4 @@ scenarios:
   - irm
   - kang-schafer
   - observational: {n: 500, "overlap, outcome": [[0.75, continuous], [0.4, continuous], [0.75, binary]]}
-estimators: [unadjusted, ols, ipw, aipw, tmle, s-learner, t-learner, x-learner, r-learner, dr-learner]
+estimators: [adaptive, unadjusted, ols, ipw, aipw, tmle, s-learner, t-learner, x-learner, r-learner, dr-learner]

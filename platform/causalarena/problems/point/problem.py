@@ -33,7 +33,7 @@ class PointProblem(Problem[Point]):
     roles = ("treatment", "outcome")
     optional_roles = ("id", "cluster")
     covariate_roles = ("cluster",)
-    default_estimators = ("aipw",)
+    default_estimators = ("adaptive",)
     untestable = {
         "No hidden confounding": "The covariates must hold every common cause of treatment and the outcome, and "
         "nothing that treatment itself affects.",
