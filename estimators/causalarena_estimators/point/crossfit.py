@@ -3,7 +3,6 @@
 Each cross-fit is a shared step, so estimators that ask for the same model and folds pay for it once between them.
 """
 
-import warnings
 from typing import Annotated, Any
 
 import numpy as np
@@ -13,13 +12,10 @@ from causalarena import Context, Estimator, NotApplicable
 from causalarena.exhibits import Histogram
 from causalarena.problems import Point
 from causalarena_estimators.point.default_model import Predictor, fit_default
-from causalarena_estimators.point.inference import require_arms
+from causalarena_estimators.point.inference import propensity_limits, require_arms, unmatched
 
 FEWEST_UNITS, FEWEST_CLUSTERS = 10, 3
 """An arm needs this many for models to be fitted to it."""
-CLIP = 0.01
-WARN_ABOVE, UNBOUNDED_ABOVE, REFUSE_ABOVE = 0.05, 0.25, 0.5
-"""What follows when this share of the units that an estimand is about has almost no chance of the other arm."""
 
 
 def _checked(model: Any) -> Any:
@@ -139,21 +135,9 @@ class UsesPropensity(Estimator[Point]):
 
     def propensity(self, data: Point, context: Context) -> tuple[np.ndarray, dict[str, float]]:
         """Return the clipped propensities, and the share of units without counterparts for `ate` and for `att`."""
-        fitted, share = self.fitted_propensity(data, context), data.treated.mean()
-        low, high = min(CLIP, share / 20), 1 - min(CLIP, (1 - share) / 20)
-        alone = {"ate": np.mean((fitted < low) | (fitted > high)), "att": np.mean(fitted[data.treated] > high)}
-        if alone["att"] > REFUSE_ABOVE:
-            raise NotApplicable(
-                f"there is too little overlap: most treated units have a fitted propensity above {high:.3g}. Remove "
-                "a covariate that treatment itself decides, or restrict the table to units that could be in either arm"
-            )
-        if poor := [name for name in alone if alone[name] > WARN_ABOVE]:
-            warnings.warn(
-                f"poor overlap for {' and '.join(poor)}: over {WARN_ABOVE:.0%} of the units concerned have almost no "
-                "counterparts in the other arm, so the estimate rests on extrapolation",
-                stacklevel=1,
-            )
-        return fitted.clip(*((self.clip, 1 - self.clip) if self.clip else (low, high))), alone
+        fitted = self.fitted_propensity(data, context)
+        limits = (self.clip, 1 - self.clip) if self.clip else propensity_limits(data.treated)
+        return fitted.clip(*limits), unmatched(fitted, data.treated)
 
     def new_propensity(self, data: Point, context: Context) -> np.ndarray:
         """Return the propensities of the new units, from a model that is fitted to the whole sample."""

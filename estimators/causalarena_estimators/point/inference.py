@@ -1,11 +1,16 @@
 """The SEs and intervals of average effects, with allowance for clusters, small arms and rare events."""
 
+import warnings
 from dataclasses import replace
 
 import numpy as np
 
 from causalarena import Estimate, NotApplicable
 from causalarena.problems import Point
+
+CLIP = 0.01
+WARN_ABOVE, UNBOUNDED_ABOVE, REFUSE_ABOVE = 0.05, 0.25, 0.5
+"""What follows when this share of the units that an estimand is about has almost no chance of the other arm."""
 
 
 def require_arms(data: Point, units: int, clusters: int = 2) -> None:
@@ -15,6 +20,30 @@ def require_arms(data: Point, units: int, clusters: int = 2) -> None:
             raise NotApplicable(f"it needs {units} {name} units, and there are {count}")
         if data.cluster is not None and (spread := len(np.unique(data.cluster[arm]))) < clusters:
             raise NotApplicable(f"it needs {name} units in {clusters} clusters, and they are in {spread}")
+
+
+def propensity_limits(treated: np.ndarray) -> tuple[float, float]:
+    """Return the propensities beyond which a unit has almost no counterparts in the other arm."""
+    share = treated.mean()
+    return min(CLIP, share / 20), 1 - min(CLIP, (1 - share) / 20)
+
+
+def unmatched(fitted: np.ndarray, treated: np.ndarray) -> dict[str, float]:
+    """Return the share of units beyond those limits, for `ate` and for `att`. Warn or skip the fit if it is large."""
+    low, high = propensity_limits(treated)
+    alone = {"ate": np.mean((fitted < low) | (fitted > high)), "att": np.mean(fitted[treated] > high)}
+    if alone["att"] > REFUSE_ABOVE:
+        raise NotApplicable(
+            f"there is too little overlap: most treated units have a fitted propensity above {high:.3g}. Remove "
+            "a covariate that treatment itself decides, or restrict the table to units that could be in either arm"
+        )
+    if poor := [name for name in alone if alone[name] > WARN_ABOVE]:
+        warnings.warn(
+            f"poor overlap for {' and '.join(poor)}: over {WARN_ABOVE:.0%} of the units concerned have almost no "
+            "counterparts in the other arm, so the estimate rests on extrapolation",
+            stacklevel=1,
+        )
+    return alone
 
 
 def population_effect(
@@ -60,9 +89,11 @@ def sample_effect(
     return _with_interval("satt", value, max(variance, 0), np.array([1.0, 0.0]), data, level, terms)
 
 
-def unbounded(estimate: Estimate) -> Estimate:
-    """Return the estimate with the interval of a quantity that the data cannot pin down."""
-    return replace(estimate, se=None, lower=-np.inf, upper=np.inf)
+def given_overlap(estimate: Estimate, alone: dict[str, float]) -> Estimate:
+    """Note the share of unmatched units that the estimand concerns. If it is large, the data cannot bound the effect."""
+    name = "ate" if estimate.estimand == "ate" else "att"
+    estimate = replace(estimate, diagnostics={f"unmatched_{name}": alone[name]})
+    return replace(estimate, se=None, lower=-np.inf, upper=np.inf) if alone[name] > UNBOUNDED_ABOVE else estimate
 
 
 def _sum_over_pairs(values: np.ndarray, cluster: np.ndarray) -> float:

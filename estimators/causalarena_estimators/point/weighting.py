@@ -3,21 +3,13 @@
 Throughout, e is the propensity, and m0 and m1 are the mean outcomes without and with treatment.
 """
 
-from dataclasses import replace
-
 import numpy as np
 
 from causalarena import Context, Estimate, NotApplicable
 from causalarena.problems import Point
 from causalarena_estimators.numerics import Glm, logistic, logit, whitened
-from causalarena_estimators.point.crossfit import (
-    FEWEST_UNITS,
-    UNBOUNDED_ABOVE,
-    CrossFitted,
-    Model,
-    UsesPropensity,
-)
-from causalarena_estimators.point.inference import population_effect, require_arms, sample_effect, unbounded
+from causalarena_estimators.point.crossfit import FEWEST_UNITS, CrossFitted, Model, UsesPropensity
+from causalarena_estimators.point.inference import given_overlap, population_effect, require_arms, sample_effect
 
 MARGIN = 0.0005
 """TMLE keeps its scaled predictions this far from 0 and 1, so that they have log odds."""
@@ -144,20 +136,12 @@ def effects(
     weights, residuals = np.where(a, 1, -e / (1 - e)) / treated, data.outcome - m0_of_treated
     ate, att = for_all.mean(), weights @ residuals
     shown_ate, shown_att = values or (ate, att)
-    estimates = {
-        "ate": [population_effect("ate", shown_ate, inflation * (for_all - ate) / n, data, level)],
-        "att": [
-            population_effect("att", shown_att, inflation * (weights * residuals - a * att / treated), data, level),
-            sample_effect(shown_att, weights, inflation * residuals, data, level),
-        ],
-    }
-    return [
-        replace(
-            unbounded(each) if alone[name] > UNBOUNDED_ABOVE else each, diagnostics={f"unmatched_{name}": alone[name]}
-        )
-        for name, group in estimates.items()
-        for each in group
+    estimates = [
+        population_effect("ate", shown_ate, inflation * (for_all - ate) / n, data, level),
+        population_effect("att", shown_att, inflation * (weights * residuals - a * att / treated), data, level),
+        sample_effect(shown_att, weights, inflation * residuals, data, level),
     ]
+    return [given_overlap(each, alone) for each in estimates]
 
 
 def _linear_terms(data: Point) -> np.ndarray:

@@ -34,17 +34,15 @@ class Units(NamedTuple):
 class Surface:
     """Four groups of features for one smooth function: the covariates, a kernel, curves in one and waves in pairs.
 
-    `slopes` holds the expected products of the function's slopes along the covariates, up to a factor. The kernel and
-    the waves have most detail where those are largest.
+    `slopes` holds the expected products of the function's slopes along the covariates, with a trace of 1. Every group
+    has most freedom where those are largest.
     """
 
-    def __init__(
-        self, z: np.ndarray, linear: Linear, slopes: np.ndarray, sizes: tuple[int, int, int], rng: np.random.Generator
-    ) -> None:
-        relevance = (slopes.diagonal() + 1e-300) ** 0.25
-        self._linear, self._kernel = linear, Kernel(z, metric_of(slopes), sizes[0], rng)
+    def __init__(self, z: np.ndarray, slopes: np.ndarray, sizes: tuple[int, int, int], rng: np.random.Generator):
+        relevance = np.sqrt(slopes.diagonal() + 0.1 / len(z))  # The addition leaves every covariate a chance.
+        self._linear, self._kernel = Linear(z, relevance), Kernel(z, metric_of(slopes), sizes[0], rng)
         self._waves = Waves(z, relevance, sizes[1], pairs=False), Waves(z, relevance, sizes[2], pairs=True)
-        self.sizes = [len(linear.axes), self._kernel.size, *(waves.size for waves in self._waves)]
+        self.sizes = [len(self._linear.axes), self._kernel.size, *(waves.size for waves in self._waves)]
 
     def __call__(self, z: np.ndarray) -> np.ndarray:
         return np.vstack([self._linear(z), self._kernel(z), *(waves(z) for waves in self._waves)])
@@ -67,7 +65,6 @@ class Background:
     inverse propensities, which correct the average effects for what the rest misses, as TMLE's targeting step does.
     """
 
-    linear: Linear
     baseline: Surface
     effect: Surface | None
     share: float
@@ -75,9 +72,9 @@ class Background:
     @classmethod
     def plain(cls, units: Units, arms: bool, rng: np.random.Generator) -> Self:
         """Return a background that treats all covariates alike."""
-        z, linear, alike = units.z, Linear(units.z), np.eye(len(units.z))
-        effect = Surface(z, linear, alike, EFFECT_SIZES, rng) if arms else None
-        return cls(linear, Surface(z, linear, alike, BASELINE_SIZES, rng), effect, units.treated.mean())
+        z, alike = units.z, np.eye(len(units.z)) / len(units.z)
+        effect = Surface(z, alike, EFFECT_SIZES, rng) if arms else None
+        return cls(Surface(z, alike, BASELINE_SIZES, rng), effect, units.treated.mean())
 
     def __call__(self, units: Units) -> np.ndarray:
         ones, baseline = np.ones(len(units.treated)), self.baseline(units.z)
@@ -85,7 +82,7 @@ class Background:
             return np.vstack([ones, baseline])
         a, e, share = units.treated, logistic(units.log_odds)[0], self.share
         # Centring treatment on the propensity keeps the effect's features from standing in for the baseline's.
-        arm, excess, bounded = a - e, 4 * (e - share), e.clip(0.02, 0.98)
+        arm, excess, bounded = a - e, 4 * (e - share), e.clip(share / 20, 1 - (1 - share) / 20)
         of_propensity = [(units.log_odds - logit(share)).clip(-4, 4), excess**2]
         targeting = [excess * arm, a * (share / bounded - 1) / 2, (1 - a) * ((1 - share) / (1 - bounded) - 1) / 2]
         return np.vstack([ones, a, e - share, baseline, self.effect(units.z) * arm, of_propensity, targeting])
@@ -119,7 +116,7 @@ class Background:
         """
         groups = self.groups
         slopes = self.baseline.slopes(z, mean[groups[1].start : groups[4].stop], of_terms[0])
-        new = replace(self, baseline=Surface(z, self.linear, slopes, BASELINE_SIZES, rng))
+        new = replace(self, baseline=Surface(z, slopes, BASELINE_SIZES, rng))
         if self.effect is None:
             return new
         # A surface that was turned to fit noise would find that noise again, so it turns only as far as the evidence
@@ -130,4 +127,4 @@ class Background:
         evidence = max(shift @ np.linalg.solve(left, shift) + np.linalg.slogdet(left)[1], 0) / 2
         share = OWN_SHARE * (1 if of_terms[1].any() else evidence**2 / (evidence**2 + EVIDENCE**2))
         slopes = share * self.effect.slopes(z, mean[own], of_terms[1]) + (1 - share) * slopes
-        return replace(new, effect=Surface(z, self.linear, slopes, EFFECT_SIZES, rng))
+        return replace(new, effect=Surface(z, slopes, EFFECT_SIZES, rng))

@@ -7,15 +7,18 @@ from scipy.special import ndtri
 
 from causalarena import Estimate
 from causalarena.problems import Point
+from causalarena_estimators.numerics import logistic
 from causalarena_estimators.point.adaptive.background import Units
 from causalarena_estimators.point.adaptive.noise import Outcome
 from causalarena_estimators.point.adaptive.regression import Chain, Model, chunks
 from causalarena_estimators.point.adaptive.terms import Dictionary
-from causalarena_estimators.point.inference import population_effect, sample_effect
+from causalarena_estimators.point.inference import given_overlap, population_effect, sample_effect, unmatched
 from causalarena_estimators.point.regression import least_squares
 
 SEARCHED = 20_000
 """Terms are sought among at most this many units. The coefficients are then fitted to all."""
+ALIGNMENT = 0.5
+"""The intervals allow for a correlation of about this size between what the two regressions miss."""
 TREATMENT_ROUNDS = (4, 4)
 OUTCOME_ROUNDS = (7, 12)
 """The rounds of each chain: those of the warm-up, and those that follow."""
@@ -33,7 +36,11 @@ def estimate_effects(data: Point, level: float, rng: np.random.Generator) -> lis
     units = units._replace(log_odds=treatment.predict(units))
     without, under = (outcome.outcome.mean(outcome.predict(units.under(arm)))[0] for arm in (False, True))
     outcome.target()
-    return [*_average_effects(outcome, data, spread, level), Estimate("cate", spread * (under - without))]
+    # Confounding remains only where both regressions miss the same thing. This is its square, in units of the variance.
+    remainder = ALIGNMENT**2 * treatment.missed * outcome.missed / len(data)
+    alone = unmatched(logistic(treatment.predictor)[0], data.treated)
+    averages = [given_overlap(each, alone) for each in _average_effects(outcome, data, spread, remainder, level)]
+    return [*averages, Estimate("cate", spread * (under - without))]
 
 
 def _standardised(data: Point) -> tuple[np.ndarray, np.ndarray]:
@@ -53,7 +60,7 @@ def _standardised(data: Point) -> tuple[np.ndarray, np.ndarray]:
 
 def _regressions(data: Point, z: np.ndarray, rng: np.random.Generator) -> tuple[Model, Model]:
     """Return the regression of the treatment, and that of the outcome, which uses the first one's propensity."""
-    rows = _searched(data.treated, rng)
+    rows = _searched(data, z, rng)
     dictionary = Dictionary(z[:, rows])
 
     def regress(units: Units, outcome: Outcome, arms: bool, rounds: tuple[int, int]) -> Model:
@@ -68,16 +75,20 @@ def _regressions(data: Point, z: np.ndarray, rng: np.random.Generator) -> tuple[
     return treatment, regress(units._replace(log_odds=treatment.predictor), outcome, True, OUTCOME_ROUNDS)
 
 
-def _searched(treated: np.ndarray, rng: np.random.Generator) -> np.ndarray:
+def _searched(data: Point, z: np.ndarray, rng: np.random.Generator) -> np.ndarray:
     """Return the rows among which terms are sought. A small arm keeps all its units."""
+    treated = data.treated
     if len(treated) <= SEARCHED:
         return np.arange(len(treated))
     smaller, larger = sorted((np.flatnonzero(treated), np.flatnonzero(~treated)), key=len)
     count = min(len(smaller), SEARCHED // 2)
-    return np.sort([*rng.choice(smaller, count, replace=False), *rng.choice(larger, SEARCHED - count, replace=False)])
+    drawn = rng.choice(smaller, count, replace=False), rng.choice(larger, SEARCHED - count, replace=False)
+    # With its extremes, nothing that varies is constant among these rows, and no term extrapolates beyond them.
+    extremes = z.argmin(axis=1), z.argmax(axis=1), [data.outcome.argmin(), data.outcome.argmax()]
+    return np.unique(np.concatenate([*drawn, *extremes]))
 
 
-def _average_effects(model: Model, data: Point, spread: float, level: float) -> list[Estimate]:
+def _average_effects(model: Model, data: Point, spread: float, remainder: float, level: float) -> list[Estimate]:
     """Return `ate`, `att` and `satt`. `spread` turns the model's scale into the outcome's."""
     treated, n = data.treated, len(data)
     shares = np.array([np.full(n, 1 / n), treated / treated.sum()])
@@ -98,7 +109,10 @@ def _average_effects(model: Model, data: Point, spread: float, level: float) -> 
         )
     value = spread * shares[1] @ (model.outcome.values - means[0])
     estimates.append(sample_effect(value, shares[1] - weights[2], residuals, data, level))
-    return [_widened(estimate, more, data.binary, level) for estimate, more in zip(estimates, unseen, strict=True)]
+    return [
+        _widened(estimate, more + remainder * estimate.se**2, data.binary, level)
+        for estimate, more in zip(estimates, unseen, strict=True)
+    ]
 
 
 def _widened(estimate: Estimate, variance: float, binary: bool, level: float) -> Estimate:

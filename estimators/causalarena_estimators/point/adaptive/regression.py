@@ -30,11 +30,15 @@ CHUNK = 5000
 
 
 class State(NamedTuple):
-    """One draw of a model, with its posterior mean. The variances are those of the background's groups."""
+    """One draw of a model, with its posterior mean. The variances are those of the background's groups.
+
+    `missed` is the sum of squares, in units of the noise, that shrinkage is expected to have taken from the fit.
+    """
 
     terms: list[Term]
     variances: np.ndarray
     coefficients: np.ndarray
+    missed: float
 
 
 class Chain:
@@ -43,7 +47,7 @@ class Chain:
     def __init__(self, units: Units, outcome: Outcome, dictionary: Dictionary, arms: bool, rng: np.random.Generator):
         self.units, self.outcome, self.rng = units, outcome, rng
         self.products = Products(units.z, units.treated)
-        self.term_variance = 1.0 if outcome.binary else TERM_VARIANCE
+        self._term_variance = 1.0 if outcome.binary else TERM_VARIANCE
         self._selection = Selection(dictionary, self.products, arms, rng)
         self._use(Background.plain(units, arms, rng))
         self._variances = np.array([FLAT, *(0.1 * np.square(self.background.scales))])
@@ -67,7 +71,7 @@ class Chain:
         return states
 
     def _reshape(self, state: State, covariance: np.ndarray) -> None:
-        z, prior = self.units.z, np.repeat(state.variances, self.sizes)
+        z, prior = self.units.z, self._prior(state.variances)
         of_terms, parts = np.zeros((2, len(z))), state.coefficients[len(prior) :] ** 2
         for term, part in zip(state.terms, parts * self.products(state.terms).var(axis=1), strict=True):
             product = without_arm(term)
@@ -89,28 +93,35 @@ class Chain:
         sums = (columns @ columns.T).astype(float)
         sums += np.diag(ROUNDING * sums.diagonal())
 
-        prior, cross = np.repeat(self._variances, self.sizes), sums[:size, size:]
+        prior, cross = self._prior(self._variances), sums[:size, size:]
         explained = solve_triangular(cholesky(sums[:size, :size] + np.diag(1 / prior), lower=True), cross, lower=True)
-        chosen = selection.choose(candidates, sums[size:, size:] - explained.T @ explained, self.term_variance)
+        chosen = selection.choose(candidates, sums[size:, size:] - explained.T @ explained, self._term_variance)
         kept = np.append(np.arange(size), size + chosen)
         gram, score = sums[np.ix_(kept, kept)], sums[kept, -1]
         self._variances, covariance = self.posterior(gram, score, self._variances, self.drawn)
         coefficients = covariance @ score
-        state = State(list(selection.terms), self._variances, coefficients)
+        # The eigenvalues of this matrix are the shares s that are shrunk away. Each direction misses s (1 - s).
+        shrunk = covariance / self._prior(self._variances, len(chosen))
+        missed = float(np.trace(shrunk) - np.sum(shrunk * shrunk.T))
+        state = State(list(selection.terms), self._variances, coefficients, missed)
 
         background, terms = np.split(coefficients.astype(np.float32), [size])
         predictor = background @ self._features + terms @ self.products(selection.terms)
         residual = selection.move_steps(terms, noise.weight, (noise.response - predictor) * noise.weight)
         self._predictor = self.outcome.step(self._predictor, noise.response - residual / noise.weight)
-        self.freedom = float(np.sum(covariance * gram))
+        self.freedom = len(shrunk) - float(np.trace(shrunk))
         self._noise = self.outcome.noise(self._predictor, self.freedom)
         return state, covariance
+
+    def _prior(self, variances: np.ndarray, terms: int = 0) -> np.ndarray:
+        """Return the prior variance of each coefficient: those of the background, and then of so many terms."""
+        return np.append(np.repeat(variances, self.sizes), np.full(terms, self._term_variance))
 
     def posterior(
         self, gram: np.ndarray, score: np.ndarray, variances: np.ndarray, drawn: Iterable[int]
     ) -> tuple[np.ndarray, np.ndarray]:
         """Draw the prior variances of the groups `drawn`. Return all of them, and the coefficients' covariance."""
-        prior = np.append(np.repeat(variances, self.sizes), np.full(len(score) - sum(self.sizes), self.term_variance))
+        prior = self._prior(variances, len(score) - sum(self.sizes))
         covariance, variances = inverse(gram + np.diag(1 / prior)), variances.copy()
         groups, scales = self.background.groups, self.background.scales
         for k in drawn:
@@ -131,6 +142,7 @@ class Model:
         size = sum(chain.sizes)
         position = {term: size + number for number, term in enumerate(self._terms)}
         self._positions = [np.array([*range(size), *(position[term] for term in state.terms)]) for state in states]
+        self.missed = float(np.mean([state.missed for state in states]))
         self._variances = [state.variances for state in states]
         self.coefficients = np.zeros(size + len(self._terms))
         for state, positions in zip(states, self._positions, strict=True):

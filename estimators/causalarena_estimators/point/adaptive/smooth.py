@@ -11,14 +11,16 @@ VARIANCES = np.exp(np.linspace(np.log(1e-9), np.log(100), 80))
 FREQUENCIES = 8
 WIDTH = 2.0
 """The kernel falls to a half at this multiple of the mean squared distance between two units."""
-MIX = 1.0
 
 
 class Linear:
-    """The covariates themselves or, if they are many, their principal components."""
+    """The covariates, each scaled by its `relevance`, or if they are many the principal components of those."""
 
-    def __init__(self, z: np.ndarray) -> None:
-        self.axes = np.linalg.eigh(z @ z.T)[1][:, -MAX_DIRECTIONS:].T / np.sqrt(len(z))
+    def __init__(self, z: np.ndarray, relevance: np.ndarray) -> None:
+        self.axes = np.diag(relevance / np.linalg.norm(relevance))
+        if len(z) > MAX_DIRECTIONS:
+            scaled = self.axes @ z
+            self.axes = np.linalg.eigh(scaled @ scaled.T)[1][:, -MAX_DIRECTIONS:].T @ self.axes
 
     def __call__(self, z: np.ndarray) -> np.ndarray:
         return self.axes @ z
@@ -99,8 +101,7 @@ def _ranks(z: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
     """Return some values of a covariate, and the share of units below each, counting ties as half."""
     ordered = np.sort(z)
     values = np.unique(ordered[np.linspace(0, len(z) - 1, 33).astype(int)])
-    ranks = (np.searchsorted(ordered, values) + np.searchsorted(ordered, values, "right")) / (2 * len(z))
-    return values, MIX * ranks + (1 - MIX) * (values - values[0]) / (values[-1] - values[0])
+    return values, (np.searchsorted(ordered, values) + np.searchsorted(ordered, values, "right")) / (2 * len(z))
 
 
 def metric_of(products: np.ndarray) -> np.ndarray:
