@@ -153,10 +153,12 @@ def ui(
     port: Annotated[int | None, Option(metavar="N", help="5000 by default, or any free port.")] = None,
     plugins: Annotated[list[Path] | None, Option(**OWN_MEASURES)] = None,
 ) -> None:
-    """Open a sweep's runs in MLflow, on this machine only."""
+    """Open a sweep's runs in MLflow, for you alone. The folder may be read-only, or still filling."""
     with interruptible("MLflow is stopped."), causalarena.ui(folder, port=port, plugins=plugins or ()) as server:
         print(server.url, flush=True)
-        logger.info("Open the link in a browser. Ctrl-C stops the server.")
+        logger.info(
+            "Open the link in a browser. Its token lets anyone in, so keep it to yourself. Ctrl-C stops the server."
+        )
         server.wait()
 
 

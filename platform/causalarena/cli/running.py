@@ -3,6 +3,7 @@
 import logging
 import shlex
 from collections.abc import Callable, Sequence
+from contextlib import ExitStack
 from enum import StrEnum
 from typing import TYPE_CHECKING, Annotated, Any
 
@@ -56,8 +57,18 @@ def run(
         print(in_words(forecast))
         return
     resumes = "the same command without --redo resumes" if options["redo"] else "the same command resumes"
-    with plugins_print_to_stderr(), interruptible(f"Finished fits are saved; {resumes}."):
-        results = causalarena.run(sweep, replicates=replicates, **options)
+    with interruptible(f"Finished fits are saved; {resumes}."), ExitStack() as rest:
+        from causalarena.execution.run import running
+
+        with plugins_print_to_stderr():
+            results = rest.enter_context(running(sweep, {"replicates": replicates, **options}))
+        try:
+            print_board(results, BoardFormat.table)
+        except OSError:  # A closed pipe must not cost the report and MLflow.
+            rest.close()
+            raise
+        with plugins_print_to_stderr():
+            rest.close()
     _conclude(results, options["out"] or sweep)
 
 
@@ -75,6 +86,7 @@ def submit(
     if results is None:
         logger.info(DETACHED)
     else:
+        print_board(results, BoardFormat.table)
         _conclude(results, options["out"])
 
 
@@ -83,6 +95,7 @@ def attach(folder: JobFolder, **options: Any) -> None:
     """Follow a submitted job to its end, and fetch its results."""
     with interruptible(DETACHED):
         results = causalarena.attach(folder, **options)
+    print_board(results, BoardFormat.table)
     _conclude(results, folder)
 
 
@@ -97,7 +110,6 @@ def _conclude(results: "Results", out: str | None) -> None:
     from causalarena.errors import without_secrets
     from causalarena.results.results import current_report
 
-    print_board(results, BoardFormat.table)
     place = without_secrets(out) if out and "://" in out else str(results.folder)
     folder = shlex.quote(place)
     if results.failed:

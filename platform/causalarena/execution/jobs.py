@@ -24,12 +24,14 @@ from causalarena.execution.connection import QUIET, TOKEN_ADVICE
 from causalarena.execution.kept import save_copies
 from causalarena.execution.options import VIEW_OPTIONS, RunOptions, takes_options
 from causalarena.execution.run import JOB_RECORD, SweepSource, job_advice, opened, run_missing, with_views
+from causalarena.execution.views import LiveViews
 from causalarena.plugins.discovery import Registry
 from causalarena.plugins.hashing import digest
 from causalarena.plugins.modules import importing_as_of
 from causalarena.plugins.shipping import Input, Shipment, packed, packing
 from causalarena.results.results import Results
 from causalarena.results.store import MANIFEST, FolderBusy, Store, merge_parts
+from causalarena.results.tracking import check_tracking_uri
 from causalarena.sweep.loading import Sweep
 
 ENTRY_POINT = "python -m causalarena.execution.jobs"
@@ -169,6 +171,7 @@ def attach(out: str | Path, **keywords: Any) -> Results:
     causalarena.errors.InputError: no job is waiting to be fetched into results/other
     """
     options, store = RunOptions(**keywords), Store(out)
+    check_tracking_uri(options.tracking_uri)
     job = _job_of(store)
     with store.writing():
         return _follow_to_the_end(job, store, options, Registry().measures())
@@ -243,7 +246,7 @@ def _start(job: Job, sweep: Sweep, store: Store, options: RunOptions, asked: str
 
 
 def _follow_to_the_end(job: Job, store: Store, options: RunOptions, measures: Sequence[Measure]) -> Results:
-    status, log = _follow(job, store, aloud=True)
+    status, log = _follow(job, store, aloud=True, views=LiveViews(store, options, measures))
     if status != "SUCCEEDED":
         cause = "was stopped" if status == "STOPPED" else f"failed: {(log or job.message).strip().splitlines()[-1]}"
         raise InfrastructureError(f"the job {cause.rstrip('.')}. What it finished is in {store}; submit resumes.")
@@ -251,7 +254,7 @@ def _follow_to_the_end(job: Job, store: Store, options: RunOptions, measures: Se
     return with_views(store, int(ran[-1]), options, measures)
 
 
-def _follow(job: Job, store: Store, aloud: bool) -> tuple[str, str]:
+def _follow(job: Job, store: Store, aloud: bool, views: LiveViews | None = None) -> tuple[str, str]:
     """Fetch fits until the job has ended, and return its last status and its log."""
     said, heard = 0, time.monotonic()
     while True:
@@ -278,6 +281,8 @@ def _follow(job: Job, store: Store, aloud: bool) -> tuple[str, str]:
             said = len(lines)
             if status not in UNDER_WAY:
                 return status, log
+            if views:
+                views.update_if_due()
         time.sleep(POLL_SECONDS)
 
 

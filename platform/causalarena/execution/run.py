@@ -12,7 +12,7 @@ import numpy as np
 import pandas as pd
 
 from causalarena.base import Measure
-from causalarena.errors import InfrastructureError, InputError
+from causalarena.errors import InputError
 from causalarena.execution.blocks import Block, fits_in, plan
 from causalarena.execution.executors import Executor, executor_for
 from causalarena.execution.forecast import TIMINGS, Forecast, forecast
@@ -29,11 +29,12 @@ from causalarena.execution.options import VIEW_OPTIONS, RunOptions, split_option
 from causalarena.execution.progress import FailureAlert, progress_bar
 from causalarena.execution.repeats import FIT, mark_unrepeatable, require_repeatable
 from causalarena.execution.reuse import Reuse, variants_named
+from causalarena.execution.views import LiveViews, update_views
 from causalarena.records import UNFINISHED
 from causalarena.results.reading import with_caveats
-from causalarena.results.results import Results, read_folder, refresh_report, with_measures
+from causalarena.results.results import Results, read_folder, with_measures
 from causalarena.results.store import Store
-from causalarena.results.tracking import check_tracking_uri, is_server, runs_link, track
+from causalarena.results.tracking import check_tracking_uri
 from causalarena.sweep.loading import Precision, Sweep, load_sweep
 
 SweepSource = str | Path | Mapping[str, Any] | None
@@ -58,10 +59,20 @@ def run(sweep: SweepSource = None, **keywords: Any) -> Results:
     >>> results.fits, results.failed
     (5, 0)
     """
+    with running(sweep, keywords) as results:
+        return results
+
+
+@contextmanager
+def running(sweep: SweepSource, keywords: Mapping[str, Any]) -> Iterator[Results]:
+    """Run a sweep and yield its results. The report and MLflow, which take seconds, get them afterwards."""
     with opened(sweep, keywords) as (loaded, store, options), store.writing():
         if (store.folder / JOB_RECORD).exists():  # Fetching that job later would put its sweep in place of this one.
             raise InputError(f"{store} waits for a submitted job. {job_advice(store)}")
-        return with_views(store, run_missing(loaded, store, options), options, loaded.measures)
+        ran = run_missing(loaded, store, options, LiveViews(store, options, loaded.measures))
+        results = _stored_results(store, ran, loaded.measures)
+        yield results
+        update_views(results, options)
 
 
 @takes_options(but=(*VIEW_OPTIONS, "progress"))
@@ -92,8 +103,7 @@ def job_advice(store: Store) -> str:
 def opened(sweep: SweepSource, keywords: Mapping[str, Any]) -> Iterator[tuple[Sweep, Store, RunOptions]]:
     """Load a sweep, and find its results folder. Whatever is wrong with the request is refused here."""
     options, settings = split_options(keywords)
-    if options.tracking_uri is not None:
-        check_tracking_uri(options.tracking_uri)
+    check_tracking_uri(options.tracking_uri)
     folder = str(sweep) if is_folder(sweep) else None
     with load_kept(Store(folder), settings) if folder else load_sweep(sweep, settings) as loaded:
         list(variants_named(loaded.design, options.redo))
@@ -175,7 +185,7 @@ def _shortfalls(results: Results, precision: Precision) -> pd.Series:
     return ratios.max(axis=1).groupby(board.cell).max().reindex(range(len(results.design.cells)))
 
 
-def run_missing(sweep: Sweep, store: Store, options: RunOptions) -> int:
+def run_missing(sweep: Sweep, store: Store, options: RunOptions, views: LiveViews | None = None) -> int:
     """Run and store the fits that the folder lacks, and return their number."""
     with executor_for(sweep, options) as executor:
         rounds = Rounds(sweep, store, executor, options)
@@ -207,6 +217,8 @@ def run_missing(sweep: Sweep, store: Store, options: RunOptions) -> int:
                             first_answers.append(outcome)
                         advance(outcome.fits, outcome.failed)
                         ran, seconds = ran + outcome.fits, seconds + outcome.seconds
+                    if views:
+                        views.update_if_due()
         design = mark_unrepeatable(rounds.sweep, first_answers, seconds, executor).design
         save_once(store, executor.computed)
     if saved != design:
@@ -221,16 +233,10 @@ def run_missing(sweep: Sweep, store: Store, options: RunOptions) -> int:
 
 
 def with_views(store: Store, fits_run: int, options: RunOptions, measures: Sequence[Measure]) -> Results:
-    results = with_caveats(with_measures(read_folder(store.uri or store.folder, fits_run), measures))
-    if options.report:
-        refresh_report(results)
-    if options.tracking:
-        try:
-            experiment = track(results, options.tracking_uri)
-        except InfrastructureError as error:
-            results.tracking_error = str(error)
-            logger.warning("%s", error)
-        else:
-            if options.tracking_uri and is_server(options.tracking_uri):
-                logger.info("MLflow: %s", runs_link(options.tracking_uri, experiment))
+    results = _stored_results(store, fits_run, measures)
+    update_views(results, options)
     return results
+
+
+def _stored_results(store: Store, fits_run: int, measures: Sequence[Measure]) -> Results:
+    return with_caveats(with_measures(read_folder(store.uri or store.folder, fits_run), measures))

@@ -14,9 +14,9 @@ from causalarena.base import Measure
 from causalarena.errors import InputError, unknown
 from causalarena.results.combined import combine
 from causalarena.results.imported import Layout, SourceFits, read_fits
+from causalarena.results.mlflow_server import Server
 from causalarena.results.results import REPORT, Results, read_folder, with_measures
 from causalarena.results.store import Store
-from causalarena.results.tracking import Server, free_port, track
 from causalarena.sweep.document import Document
 from causalarena.sweep.loading import load_plugins, own_measures
 from causalarena.tables import Columns, Source
@@ -204,8 +204,10 @@ def export(folder: str | Path) -> pd.DataFrame:
 def ui(folder: str | Path, *, port: int | None = None, plugins: Sequence[Any] = ()) -> Server:
     """Bring the folder's own MLflow database up to date, and serve it on loopback until the result is stopped.
 
+    Only those who have the token in its `url` get in.
+
     Args:
-        folder: A results folder.
+        folder: A results folder, which may be read-only or have a run under way.
         port: The port to listen on; by default 5000, or any that is free.
         plugins: As for `load`.
 
@@ -213,8 +215,4 @@ def ui(folder: str | Path, *, port: int | None = None, plugins: Sequence[Any] = 
     ...     server.url.startswith("http://127.0.0.1:")
     True
     """
-    results, port = with_caveats(with_measures(read_folder(folder), _measures_in(plugins))), free_port(port)
-    logger.info("Starting MLflow...")
-    with Store(folder).writing():
-        experiment = track(results)
-    return Server(results.folder, experiment, port)
+    return Server(Store(folder), _measures_in(plugins), port)

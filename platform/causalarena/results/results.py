@@ -264,9 +264,8 @@ class Results:
             [self._scores[measure.name].tolist() for measure in self._measures],
             [(m.name, m.best) for m in self._measures],
         )
-        return hash_of(
-            to_json(self.design).decode(), len(self._rows), seconds, own, by, reference, version("causalarena")
-        )
+        shown = len(self._rows), seconds, own, by, reference, self._notes
+        return hash_of(to_json(self.design).decode(), *shown, version("causalarena"))
 
     def _rankings(self, by: str | None = None, reference: str | None = None) -> Rankings:
         if (by, reference) not in self._ranked:
@@ -348,7 +347,8 @@ def read_folder(folder: str | Path, fits_run: int = 0) -> Results:
     results = Results(design, store.fits(design), [], store)
     results.fits_run, stored, planned = fits_run, results.fits, design.fits
     if stored < planned:
-        results._notes.append(f"Only {stored:,} of {planned:,} fits are stored; run the sweep again to finish it.")
+        advice = "a run is adding to them" if store.is_being_written() else "run the sweep again to finish it"
+        results._notes.append(f"Only {stored:,} of {planned:,} fits are stored; {advice}.")
     return results
 
 

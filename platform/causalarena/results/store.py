@@ -1,5 +1,6 @@
 """A results folder, on disk or in an object store: the design in JSON, and every fit in Parquet parts."""
 
+import fcntl
 import json
 import os
 import re
@@ -7,7 +8,7 @@ import time
 import zlib
 from collections.abc import Iterator, Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from hashlib import sha256
 from pathlib import Path
 from typing import Any, Protocol
@@ -29,6 +30,7 @@ from causalarena.records import TEXT, UNFINISHED, Design, Row, RowColumns, Score
 
 FORMAT = 1
 MANIFEST = "causalarena.json"
+LOCK = ".lock"
 PART = re.compile(r"fits/[^./][^/]*\.parquet")
 IDENTITY = list(Row._fields[:4])
 PLANNING = [*IDENTITY, "status"]
@@ -73,7 +75,7 @@ class Store:
         """Hold the folder against other runs on this machine."""
         self.refresh()
         self.saved_design()
-        lock = FileLock(self.folder / ".lock", blocking=False)
+        lock = FileLock(self.folder / LOCK, timeout=0.2)  # A reader holds it for an instant, to see if it is free.
         try:
             (self.folder / "fits").mkdir(parents=True, exist_ok=True)
             lock.acquire()
@@ -91,6 +93,15 @@ class Store:
             yield
         finally:
             lock.release()
+
+    def is_being_written(self) -> bool:
+        """Return whether a run holds the folder. Asking needs no right to write."""
+        with suppress(OSError), (self.folder / LOCK).open("rb") as lock:
+            try:
+                fcntl.flock(lock, fcntl.LOCK_SH | fcntl.LOCK_NB)
+            except BlockingIOError:
+                return True
+        return False
 
     def refresh(self) -> None:
         """Make the cache match its object store."""
@@ -150,6 +161,8 @@ class Store:
     def design(self) -> Design:
         self.refresh()
         if not self._manifest.is_file():
+            if self.is_being_written():
+                raise InputError(f"the run in {self} has stored no fit yet")
             raise InputError(f"{self} is not a results folder: it has no {MANIFEST}")
         return self._read_manifest()
 

@@ -1,303 +1,324 @@
-"""MLflow as a view of the leaderboard, and its user interface on loopback.
-
-A sweep is an experiment, with one run for each cell and estimator.
-"""
+"""Bringing MLflow up to date with a results folder. A sweep's name is an experiment, in which each folder owns runs."""
 
 import json
 import logging
 import math
 import os
 import re
-import signal
 import socket
-import subprocess
-import sys
 import time
-import weakref
-from collections.abc import Iterator
-from contextlib import suppress
-from http.client import HTTPConnection
+from collections.abc import Iterable, Iterator, Mapping
+from contextlib import contextmanager, nullcontext, suppress
+from dataclasses import replace
 from importlib.metadata import version
 from pathlib import Path
-from typing import Any, NamedTuple, Self
-from urllib.parse import quote, urlsplit
-
-import pandas as pd
+from typing import Any
+from urllib.parse import urlsplit
 
 from causalarena.environment import environment
 from causalarena.errors import InfrastructureError, InputError, describe, without_secrets
-from causalarena.records import Design, Variant
+from causalarena.results.mlflow_database import (
+    DATABASE,
+    HOME,
+    create_if_empty,
+    database_lock,
+    own_database,
+    sqlite_file,
+    sqlite_uri,
+)
+from causalarena.results.mlflow_ownership import EMBEDDED, RECORD, Place, StudyRecord, records_in, study_at, user_name
+from causalarena.results.mlflow_views import INFINITE, LONGEST_TAG, STUDY, RunView, StudyView
 from causalarena.results.results import REPORT, Results, current_report
 from causalarena.sweep.grid import hash_of
 
 logger = logging.getLogger(__name__)
 
-QUIET = {"MLFLOW_DISABLE_TELEMETRY": "true", "MLFLOW_MODEL_CATALOG_URI": "", "MLFLOW_DISABLE_AGENT_HINT": "1"}
+QUIET = {
+    "MLFLOW_DISABLE_TELEMETRY": "true",
+    "MLFLOW_MODEL_CATALOG_URI": "",
+    "MLFLOW_DISABLE_AGENT_HINT": "1",
+    "MLFLOW_SUPPRESS_PRINTING_URL_TO_STDOUT": "true",
+}
 # MLflow's own defaults keep trying an unreachable server for minutes.
 RETRIES = {"MLFLOW_HTTP_REQUEST_MAX_RETRIES": "2", "MLFLOW_HTTP_REQUEST_TIMEOUT": "30"}
-VIEW = "leaderboard"
-SHOWN = ("rank", "overall_rank", "bias", "rmse", "coverage", "width", "interval_score", "failed")
-KEY, STATE, FOLDER = "causalarena.key", "causalarena.state", "causalarena.folder"
-HOLDS, DESCRIPTION, LINK = "causalarena.report", "mlflow.note.content", "[Open the report]"
-HOST, USUAL_PORT, START_SECONDS = "127.0.0.1", 5000, 180
-
-
-class RunView(NamedTuple):
-    name: str
-    params: dict[str, str]
-    tags: dict[str, str]
-    metrics: dict[str, float]
+KEY, HOLDS, USER = "causalarena.key", "causalarena.report", "mlflow.user"
+FOLDER = "causalarena.folder"
+"""Version 0.3.0 and earlier marked a run with a hash of its host and folder in this tag, and with no study."""
+TABLE, DESCRIPTION = "mlflow.sharedViewState.", "mlflow.note.content"
+LINK, OURS = "[Open the report]", "<!-- causalarena -->"
+SYNCED = "synced"
+LAYOUT = 2
+"""Raise this when runs or tables are laid out differently, so that unchanged folders are logged again."""
+LINKED_ESTIMANDS, PROGRESS_SECONDS = 6, 10
 
 
 def embedded_uri(folder: Path) -> str:
-    return f"sqlite:///{quote(str(folder.resolve() / 'mlflow' / 'mlflow.db'))}"
+    return sqlite_uri(folder.resolve() / HOME / DATABASE)
 
 
-def check_tracking_uri(uri: str) -> None:
-    if not re.match(r"(https?|sqlite|postgresql|mysql|mssql)(\+\w+)?://.|databricks", uri):
+def check_tracking_uri(uri: str | None) -> None:
+    if uri is not None and uri.startswith("databricks"):
+        raise InputError(
+            "Databricks cannot be the tracking URI: it needs an experiment's name to be a path in its workspace, and "
+            "here the experiment has the sweep's name. Give an MLflow server, as in http://host:5000."
+        )
+    if uri is not None and not re.match(r"(https?|sqlite|postgresql|mysql|mssql)(\+\w+)?://.", uri):
         given = without_secrets(uri)
         raise InputError(f"the tracking URI must be a server or a database, as in http://host:5000, not {given!r}")
-
-
-def track(results: Results, uri: str | None = None) -> str:
-    """Bring the sweep's experiment up to date, and return its id. Without `uri`, use the folder's own database."""
-    home = results.folder.resolve() / "mlflow" if uri is None else None
-    uri = uri or embedded_uri(results.folder)
-    try:
-        if home:
-            if experiment := _synced_experiment(results, home):
-                return experiment
-            home.mkdir(exist_ok=True)
-        with environment(QUIET | {name: os.environ.get(name, value) for name, value in RETRIES.items()}):
-            from mlflow import MlflowClient
-
-            logging.getLogger("mlflow.store").setLevel(logging.WARNING)
-            client = MlflowClient(uri, registry_uri=uri)
-            experiment = _experiment(client, results.design.name, home)
-            client.set_experiment_tag(experiment, f"mlflow.sharedViewState.{VIEW}", _view_state(results.design))
-            runs = _update_runs(client, experiment, results, embedded=home is not None)
-            _attach_report(client, experiment, runs, results, home)
-        if home:
-            (home / "synced").write_text(f"{_sync_state(results, home)} {experiment}")
-        return experiment
-    except Exception as error:
-        cause = without_secrets(describe(error)).splitlines()[0][:300]
-        raise InfrastructureError(
-            f"MLflow at {without_secrets(uri)} was not updated ({cause}). "
-            f"The results are safe in {results.folder}, and the next run catches up."
-        ) from error
-
-
-def _synced_experiment(results: Results, home: Path) -> str | None:
-    """Return the experiment's id if neither the results nor the database have changed, which saves loading MLflow."""
-    with suppress(OSError):
-        state, _, experiment = (home / "synced").read_text(errors="replace").partition(" ")
-        return experiment if state == _sync_state(results, home) else None
-    return None
-
-
-def _sync_state(results: Results, home: Path) -> str:
-    database, shown = (home / "mlflow.db").stat(), (results._state(), bool(current_report(results)))
-    return _hash(shown, str(home), database.st_size, database.st_mtime_ns, version("mlflow"))
-
-
-def runs_link(server: str, experiment: str) -> str:
-    """Without the query, MLflow opens an experiment on its tracing page, and its runs with no metric in sight."""
-    query = f"workflowType=machine_learning&viewStateShareKey={VIEW}"
-    return f"{without_secrets(server).rstrip('/')}/#/experiments/{experiment}/runs?{query}"
 
 
 def is_server(uri: str) -> bool:
     return urlsplit(uri).scheme in ("http", "https")
 
 
-def _experiment(client: Any, name: str, home: Path | None) -> str:
-    """Find or create the experiment. `home` is the folder of an embedded database, which also holds its files."""
-    artifacts = home and (home / "artifacts").as_uri()
-    if experiment := client.get_experiment_by_name(name):
-        found = experiment.experiment_id
-        if experiment.lifecycle_stage == "deleted":  # its name stays taken
-            client.restore_experiment(found)
-        if not home or experiment.artifact_location == artifacts:
-            return found
-        # The folder was copied or moved, and MLflow cannot change where an experiment keeps its files. So start a new
-        # one. The old one, with any notes that users wrote, stays among MLflow's deleted experiments.
-        client.rename_experiment(found, f"{name} (before move {found})")
-        client.delete_experiment(found)
-        for stale in home.glob(f"artifacts/*/artifacts/{REPORT}"):
-            stale.unlink()
-    return client.create_experiment(name, artifacts, {"mlflow.experimentKind": "custom_model_development"})
+def track(results: Results, uri: str | None = None, home: Path | None = None, report: Path | None = None) -> str:
+    """Bring the study's runs up to date, and return the end of a link to its leaderboard, from "#" on.
+
+    Without `uri`, they go to the database in `home`, which by default is the folder's own. By default `report` is
+    the folder's, if that is current.
+    """
+    home, report = home or results.folder.resolve() / HOME, report or current_report(results)
+    try:
+        if uri:
+            with _connected(uri, home) as client:
+                return _Update(client, results, None).apply(report)
+        with database_lock(home):
+            with suppress(OSError):  # If neither the results nor the database have changed, MLflow is not even loaded.
+                state, _, link = (home / SYNCED).read_text(errors="replace").partition(" ")
+                if state == _sync_state(results, home, report):
+                    return link
+            with _connected(None, home) as client:
+                link = _Update(client, results, home).apply(report)
+            (home / SYNCED).write_text(f"{_sync_state(results, home, report)} {link}")
+            return link
+    except Exception as error:
+        cause = without_secrets(describe(error)).splitlines()[0][:300]
+        raise InfrastructureError(
+            f"MLflow at {without_secrets(uri) if uri else home} was not updated ({cause}). "
+            f"The results are safe in {results.folder}, and the next run catches up."
+        ) from error
 
 
-def _view_state(design: Design) -> str:
-    """Return the columns and the order with which the link opens the runs table."""
-    cells = pd.DataFrame([_params("scenario", cell) for cell in design.cells])
-    varied = cells.columns[cells.nunique() > 1]
-    columns = [*(f"metrics.`{name}`" for name in SHOWN), *(f"params.`{key}`" for key in varied[:12])]
-    return json.dumps({"selectedColumns": columns, "orderByKey": "metrics.`rank`", "orderByAsc": True})
+def prepare(uri: str | None, folder: Path) -> None:
+    """Do ahead what only the first `track` has to: load MLflow, and create its database."""
+    home = folder.resolve() / HOME
+    with suppress(Exception), nullcontext() if uri else database_lock(home), _connected(uri, home):
+        pass  # `track` reports a fault.
 
 
-def _update_runs(client: Any, experiment: str, results: Results, embedded: bool) -> list[Any]:
-    """Create, update and delete runs. Return the sweep's runs as they were before the update."""
-    from mlflow.entities import Metric, Param, RunTag
+@contextmanager
+def _connected(uri: str | None, home: Path) -> Iterator[Any]:
+    with environment(QUIET | {name: os.environ.get(name, value) for name, value in RETRIES.items()}):
+        from mlflow import MlflowClient
 
-    folder = _hash(socket.gethostname(), str(results.folder.resolve()))
-    existing = {run.data.tags[KEY]: run for run in _all_runs(client, experiment) if KEY in run.data.tags}
-    runs = []
-    for view in _views(results):
-        key, state = _hash(view.params), _hash(view.name, view.tags, view.metrics)
-        tags = {**view.tags, "mlflow.runName": view.name, KEY: key, FOLDER: folder, STATE: state}
-        # Tags are cheapest given at creation. The run counts as complete only once it has finished.
-        run = existing.pop(key, None) or client.create_run(experiment, tags=tags)
-        runs.append(run)
-        run_id = run.info.run_id
+        logging.getLogger("mlflow.store").setLevel(logging.WARNING)
+        if uri and (file := sqlite_file(uri)):
+            create_if_empty(file)
+        with nullcontext(uri) if uri else own_database(home) as target:
+            yield MlflowClient(target, registry_uri=target)
+
+
+def _sync_state(results: Results, home: Path, report: Path | None) -> str:
+    database, shown = (home / DATABASE).stat(), (results._state(), bool(report), LAYOUT)
+    return _hash(shown, str(home), database.st_size, database.st_mtime_ns, version("mlflow"))
+
+
+class _Update:
+    """One update of one study. `home` is the folder of an embedded database, which also holds its files."""
+
+    def __init__(self, client: Any, results: Results, home: Path | None) -> None:
+        assert results._store
+        self.client, self.results, self.home = client, results, home
+        self.experiment = self._experiment()
+        self.tags = client.get_experiment(self.experiment).tags
+        records = records_in(self.tags)
+        self.place = None if home else Place.of(results._store)
+        self.study = study_at(self.place, records) if self.place else EMBEDDED
+        earlier = records.get(self.study) or StudyRecord(None, "", _now())
+        self.started = earlier.started
+        # The record comes before any run, so that an interrupted update leaves no run without an owner.
+        self._set_tag(RECORD + self.study, str(replace(earlier, place=self.place)))
+
+    def apply(self, report: Path | None) -> str:
+        view = StudyView(self.results)
+        runs = self._update_runs(list(view.runs()))
+        tables = self._update_tables(view)
+        self._describe(self._attach(report, runs), tables)
+        return next(iter(tables.values()), self._runs_page())
+
+    def _experiment(self) -> str:
+        """Find or create the experiment, and return its id."""
+        client, name, home = self.client, self.results.design.name, self.home
+        artifacts = home and (home / "artifacts").as_uri()
+        if experiment := client.get_experiment_by_name(name):
+            found = experiment.experiment_id
+            if experiment.lifecycle_stage == "deleted":  # Its name stays taken.
+                client.restore_experiment(found)
+            if not home or experiment.artifact_location == artifacts:
+                return found
+            # The folder was copied or moved, and MLflow cannot change where an experiment keeps its files. So start a
+            # new one. The old one, with any notes that users wrote, stays among MLflow's deleted experiments.
+            client.rename_experiment(found, f"{name} (before move {found})")
+            client.delete_experiment(found)
+        if home:
+            self._remove_lost_reports(home)
+        try:
+            return client.create_experiment(name, artifacts, {"mlflow.experimentKind": "custom_model_development"})
+        except Exception:
+            if experiment := client.get_experiment_by_name(name):  # Another run has just created it.
+                return experiment.experiment_id
+            raise
+
+    def _remove_lost_reports(self, home: Path) -> None:
+        """Remove the copies of the report that a move or a rebuilt database has left without a run."""
+        if all(each.artifact_location != (home / "artifacts").as_uri() for each in self.client.search_experiments()):
+            for lost in home.glob(f"artifacts/*/artifacts/{REPORT}"):
+                lost.unlink()
+
+    def _set_tag(self, key: str, value: str) -> None:
+        if self.tags.get(key) != value:
+            try:
+                self.client.set_experiment_tag(self.experiment, key, value)
+            except Exception:  # Of two that add one tag at once, MLflow refuses the second.
+                self.client.set_experiment_tag(self.experiment, key, value)
+            self.tags[key] = value
+
+    def _update_runs(self, views: list[RunView]) -> list[Any]:
+        """Create, update and delete the study's runs. Return its present ones, as they were before the update."""
+        existing, runs, told = self._own_runs(), [], time.monotonic()
+        for view in views:
+            key = _hash(view.params)
+            runs.append(self._update_run(existing.pop(key, None), key, view))
+            if time.monotonic() - told > PROGRESS_SECONDS:
+                logger.info(f"MLflow has {len(runs):,} of {len(views):,} runs.")
+                told = time.monotonic()
+        self._delete(existing.values())
+        if self.place and not self.place.host:  # No lock keeps two machines from one object store.
+            return [run for run in self._own_runs().values() if run.info.lifecycle_stage != "deleted"]
+        return runs
+
+    def _own_runs(self) -> dict[str, Any]:
+        """Return the study's runs by the hash of their parameters. Of two that have the same, one is deleted."""
+        folder = _hash(socket.gethostname(), str(self.results.folder.resolve()))
+        unclaimed = f"tags.`{FOLDER}` != ''" if self.home else f"tags.`{FOLDER}` = '{folder}'"
+        found = [*self._search(f"tags.{STUDY} = '{self.study}' and tags.`{KEY}` != ''"), *self._search(unclaimed)]
+        found.sort(key=lambda run: (run.info.lifecycle_stage == "deleted", run.info.start_time, run.info.run_id))
+        runs: dict[str, Any] = {}
+        for run in found:
+            if runs.setdefault(run.data.tags[KEY].rpartition("-")[2], run).info.run_id != run.info.run_id:
+                self._delete([run])
+        return runs
+
+    def _search(self, condition: str) -> Iterator[Any]:
+        from mlflow.entities import ViewType
+
+        token = None
+        while True:
+            page = self.client.search_runs([self.experiment], condition, ViewType.ALL, page_token=token)
+            yield from page
+            if not (token := page.token):
+                return
+
+    def _delete(self, runs: Iterable[Any]) -> None:
+        for run in runs:
+            if run.info.lifecycle_stage != "deleted":
+                self.client.delete_run(run.info.run_id)
+
+    def _update_run(self, run: Any, key: str, view: RunView) -> Any:
+        from mlflow.entities import Metric, Param, RunTag
+
+        # The study is part of the key, since earlier versions take over any run that has a key of theirs.
+        tags = {**view.tags, "mlflow.runName": view.name, STUDY: self.study, KEY: f"{self.study}-{key}"}
+        tags[USER] = (run and run.data.tags.get(USER)) or user_name()
+        run = run or self.client.create_run(self.experiment, tags=tags)  # Tags are cheapest given at creation.
+        run_id, now = run.info.run_id, _now()
         if run.info.lifecycle_stage == "deleted":
-            client.restore_run(run_id)
-        if run.data.tags.get(STATE) == state and run.info.status == "FINISHED":
-            continue
+            self.client.restore_run(run_id)
         # A metric cannot be removed, so one that no longer exists is blanked.
-        metrics = dict.fromkeys(run.data.metrics, math.nan) | view.metrics
-        now = time.time_ns() // 1_000_000
-        client.log_batch(
-            run_id,
-            metrics=[Metric(name, value, now, 0) for name, value in metrics.items()],
-            params=[Param(*param) for param in view.params.items() if param[0] not in run.data.params],
-            tags=[RunTag(name, value) for name, value in tags.items() if run.data.tags.get(name) != value],
-        )
-        client.set_terminated(run_id)
-    # On a shared server, runs from other folders are other people's.
-    for run in existing.values():
-        if run.info.lifecycle_stage != "deleted" and (embedded or run.data.tags.get(FOLDER) == folder):
-            client.delete_run(run.info.run_id)
-    return runs
+        shown = {name: value for name, value in run.data.metrics.items() if not math.isnan(value)}
+        changes = {
+            "metrics": [Metric(*new, now, 0) for new in _changed(dict.fromkeys(shown, math.nan) | view.metrics, shown)],
+            "params": [Param(*param) for param in view.params.items() if param[0] not in run.data.params],
+            "tags": [RunTag(*new) for new in _changed(tags, run.data.tags)],
+        }
+        if any(changes.values()):
+            self.client.log_batch(run_id, **changes, synchronous=True)
+        for name in run.data.tags.keys() - tags.keys():
+            if name in (INFINITE, FOLDER) or name.endswith(".verdict"):
+                self.client.delete_tag(run_id, name)
+        if run.info.status != "FINISHED":
+            self.client.set_terminated(run_id)
+        return run
+
+    def _runs_page(self) -> str:
+        """Without the query, MLflow opens an experiment on its tracing page."""
+        return f"#/experiments/{self.experiment}/runs?workflowType=machine_learning"
+
+    def _update_tables(self, view: StudyView) -> dict[str, str]:
+        """Save a table for each estimand among MLflow's views, and return their links."""
+        keys = {estimand: f"{self.study}-{_hash(estimand)[:6]}" for estimand in view.estimands}
+        for estimand, key in keys.items():
+            name = f"{estimand} ({self.place.owner})" if self.place else estimand
+            state = json.dumps(view.table(estimand, self.study))
+            self._set_tag(TABLE + key, json.dumps({"name": name, "createdAt": self.started, "state": state}))
+        for tag in self.tags:
+            if tag.startswith(f"{TABLE}{self.study}-") and tag.removeprefix(TABLE) not in keys.values():
+                self.client.delete_experiment_tag(self.experiment, tag)
+        return {estimand: f"{self._runs_page()}&viewStateShareKey={key}" for estimand, key in keys.items()}
+
+    def _attach(self, report: Path | None, runs: list[Any]) -> str:
+        """Only a run can hold files, so one holds the report. Return the link to it."""
+        if self.home:  # Never write outside the folder.
+            runs = [run for run in runs if run.info.artifact_uri.startswith(self.home.as_uri())]
+        if not runs:
+            return ""
+        holder = next((run for run in runs if HOLDS in run.data.tags), runs[0])
+        run_id, state, held = holder.info.run_id, self.results._state(), holder.data.tags.get(HOLDS)
+        if report and (self.home or held != state):
+            try:
+                self.client.log_artifact(run_id, str(report))
+            except Exception as error:  # A team's server may keep its files where this machine cannot write.
+                logger.warning("MLflow has the runs but did not take the report (%s).", type(error).__name__)
+            else:
+                self.client.set_tag(run_id, HOLDS, held := state)
+        return f"{LINK}(#/experiments/{self.experiment}/runs/{run_id}/artifacts/{REPORT})" if held else ""
+
+    def _describe(self, report: str, tables: Mapping[str, str]) -> None:
+        """Give the study its line in the experiment's description, above whatever users wrote there."""
+        boards = [f"[leaderboard of {_plain(name)}]({link})" for name, link in tables.items()][:LINKED_ESTIMANDS]
+        owner = _plain(self.place.owner) if self.place else ""
+        line = " · ".join(filter(None, [owner, report, *boards, *map(_plain, self.results._notes)]))
+        self._set_tag(RECORD + self.study, str(StudyRecord(self.place, line, self.started)))
+        # Another study may write at the same moment. Whichever writes last then reads again, and sees both records.
+        for _ in range(5):
+            self.tags = self.client.get_experiment(self.experiment).tags
+            if (description := _description(self.tags)) == self.tags.get(DESCRIPTION, ""):
+                return
+            self._set_tag(DESCRIPTION, description)
 
 
-def _all_runs(client: Any, experiment: str) -> Iterator[Any]:
-    from mlflow.entities import ViewType
-
-    token = None
-    while True:
-        page = client.search_runs([experiment], run_view_type=ViewType.ALL, page_token=token)
-        yield from page
-        if not (token := page.token):
-            return
-
-
-def _views(results: Results) -> Iterator[RunView]:
-    design = results.design
-    overall = results._rankings().overall[["method", "estimand", "rank"]].rename(columns={"rank": "overall_rank"})
-    board = results._board().merge(overall, how="left")
-    numbers = board.drop(columns=["cell", "method"]).select_dtypes(["number", "bool", "boolean"]).astype(float)
-    metrics = [{_key(k): v for k, v in row.items() if not math.isnan(v)} for row in numbers.to_dict("records")]
-    by_run = board.groupby(["cell", "method"]).indices
-    estimands, notes, verdicts = (board[column].fillna("").tolist() for column in ("estimand", "note", "verdict"))
-    for i, j, order in design.pairs():
-        cell, method = design.cells[i], design.methods[j]
-        if not (rows := [row for estimand in order for row in by_run.get((i, j), ()) if estimands[row] == estimand]):
-            continue
-        first, values = rows[0], dict(metrics[rows[0]])
-        for row in rows if len(rows) > 1 else ():
-            values |= {_key(f"{estimands[row]}.{name}"): value for name, value in metrics[row].items()}
-        tags = {"label": method.label, "estimand": estimands[first], "verdict": verdicts[first], "note": notes[first]}
-        tags["fingerprint"] = f"{cell.code}-{method.code}"
-        params = _params("scenario", cell) | _params("estimator", method)
-        params |= {"seed": str(design.seed), "level": str(design.level)}
-        tags = {key: str(value)[:5000] for key, value in tags.items()}
-        yield RunView(f"{method.label} on {cell.label}"[:250], params, tags, values)
+def _description(tags: Mapping[str, str]) -> str:
+    """Return a line for each of the latest studies that there is room for, and then the rest of the description."""
+    lines = [f"{record.links} {OURS}\n\n" for record in records_in(tags).values() if record.links]
+    rest = re.sub(rf"(?m)^.*{OURS}\n*", "", tags.get(DESCRIPTION, ""))
+    rest = re.sub(rf"(?m)^({re.escape(LINK)}\S+)$\n?", lambda old: "" if old[1] in "".join(lines) else old[0], rest)
+    while lines and len("".join(lines) + rest) > LONGEST_TAG:
+        lines.pop()
+    return "".join(lines) + rest
 
 
-def _params(kind: str, variant: Variant) -> dict[str, str]:
-    texts = {key: v if isinstance(v, str) else json.dumps(v) for key, v in variant.parameters.items()}
-    return {kind: variant.name} | {_key(f"{kind}.{key}"): text for key, text in texts.items()}
+def _plain(text: str) -> str:
+    """Keep a user's text from being read as Markdown."""
+    return re.sub(r"[^\w ,.]|_", lambda sign: f"&#{ord(sign[0])};", text[:150])
 
 
-def _key(name: str) -> str:
-    return re.sub(r"[^\w.\- ]", "_", name)[:250]
+def _changed(wanted: Mapping[str, Any], present: Mapping[str, Any]) -> list[tuple[str, Any]]:
+    return [(name, value) for name, value in wanted.items() if present.get(name) != value]
+
+
+def _now() -> int:
+    return time.time_ns() // 1_000_000
 
 
 def _hash(*values: Any) -> str:
     return hash_of(*values)[:16]
-
-
-def _attach_report(client: Any, experiment: str, runs: list[Any], results: Results, home: Path | None) -> None:
-    """Only a run can hold files, so one holds the report, and the experiment's description links to it."""
-    runs = [run for run in runs if not home or run.info.artifact_uri.startswith(home.as_uri())]  # never write elsewhere
-    if not runs or not (report := current_report(results)):
-        return
-    holder = next((run for run in runs if HOLDS in run.data.tags), runs[0])
-    run_id, state = holder.info.run_id, results._state()
-    if home or holder.data.tags.get(HOLDS) != state:
-        try:
-            client.log_artifact(run_id, str(report))
-        except Exception as error:  # a team's server may keep its files where this machine cannot write
-            logger.warning("MLflow has the runs but did not take the report (%s).", type(error).__name__)
-            return
-    client.set_tag(run_id, HOLDS, state)
-    written = client.get_experiment(experiment).tags.get(DESCRIPTION, "").splitlines()
-    link = f"{LINK}(#/experiments/{experiment}/runs/{run_id}/artifacts/{report.name})"
-    if link not in written:
-        kept = [line for line in written if not line.startswith(LINK)]
-        client.set_experiment_tag(experiment, DESCRIPTION, "\n".join([link, *kept]))
-
-
-class Server:
-    """Serves until `stop`, the end of a `with` block, or the end of this process."""
-
-    def __init__(self, folder: Path, experiment: str, port: int) -> None:
-        self.url = runs_link(f"http://{HOST}:{port}", experiment)
-        self._log = folder / "mlflow" / "server.log"
-        command = [sys.executable, "-P", "-m", "mlflow", "server", "--backend-store-uri", embedded_uri(folder)]
-        command += ["--host", HOST, "--port", str(port), "--workers", "1"]
-        # The user's own MLflow settings could point this server elsewhere. Job execution would add a dozen processes.
-        variables = {name: value for name, value in os.environ.items() if not name.startswith("MLFLOW_")}
-        variables |= QUIET | {"MLFLOW_SERVER_ENABLE_JOB_EXECUTION": "false"}
-        with self._log.open("wb") as log:
-            self._process = subprocess.Popen(
-                command, stdout=log, stderr=log, cwd=self._log.parent, env=variables, start_new_session=True
-            )
-        self.stop = weakref.finalize(Server, _stop, self._process)
-        try:
-            self._wait_until_up(port)
-        except BaseException:
-            self.stop()
-            raise
-
-    def __enter__(self) -> Self:
-        return self
-
-    def __exit__(self, *exception: object) -> None:
-        self.stop()
-
-    def __repr__(self) -> str:
-        return f"<MLflow at {self.url}>"
-
-    def wait(self) -> None:
-        """Block for as long as the server runs."""
-        self._process.wait()
-        raise InfrastructureError(f"the MLflow server stopped; see {self._log}")
-
-    def _wait_until_up(self, port: int) -> None:
-        deadline = time.monotonic() + START_SECONDS
-        while self._process.poll() is None and time.monotonic() < deadline:
-            connection = HTTPConnection(HOST, port, timeout=5)
-            with suppress(OSError):
-                connection.request("GET", "/health")
-                with connection.getresponse() as response:
-                    connection.close()
-                    if response.status == 200:
-                        return
-            time.sleep(0.1)
-        raise InfrastructureError(f"the MLflow server did not start; see {self._log}")
-
-
-def free_port(wanted: int | None) -> int:
-    for port in (USUAL_PORT, 0) if wanted is None else (wanted,):
-        with suppress(OSError, OverflowError), socket.create_server((HOST, port)) as listener:
-            return listener.getsockname()[1]
-    raise InputError(f"cannot listen on port {wanted}; choose another")
-
-
-def _stop(process: subprocess.Popen) -> None:
-    with suppress(ProcessLookupError):
-        os.killpg(process.pid, signal.SIGTERM)
-    process.wait()
