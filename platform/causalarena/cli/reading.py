@@ -6,7 +6,7 @@ import signal
 import sys
 from enum import StrEnum
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated, Any
+from typing import TYPE_CHECKING, Annotated, Any, TextIO
 
 from typer import Argument, Option
 
@@ -162,16 +162,19 @@ def ui(
         server.wait()
 
 
-def print_board(results: "Results", format: str, by: str | None = None, reference: str | None = None) -> None:
+def print_board(
+    results: "Results", format: str, by: str | None = None, reference: str | None = None, file: TextIO | None = None
+) -> None:
     from causalarena.results.reporting import own_measures
     from causalarena_dashboards import columns, formats, terminal
 
     board, design = results.leaderboard(by, reference), results.design
     if format == "table":
         width, own = shutil.get_terminal_size().columns, own_measures(board)
-        print(terminal.leaderboard(board, results.overall(by), design.name, design.level, width, own), flush=True)
+        text = terminal.leaderboard(board, results.overall(by), design.name, design.level, width, own)
+        print(text, file=file, flush=True)
     else:
-        formats.write(board, format, sys.stdout, lambda shown: columns.of_board(shown, own_measures(shown)))
+        formats.write(board, format, file or sys.stdout, lambda shown: columns.of_board(shown, own_measures(shown)))
 
 
 def _by_name(option: str, conditions: list[str] | None) -> dict[str, list[str]]:

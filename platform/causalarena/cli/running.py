@@ -2,8 +2,9 @@
 
 import logging
 import shlex
+import sys
 from collections.abc import Callable, Sequence
-from contextlib import ExitStack
+from contextlib import ExitStack, redirect_stdout
 from enum import StrEnum
 from typing import TYPE_CHECKING, Annotated, Any
 
@@ -57,13 +58,14 @@ def run(
         print(in_words(forecast))
         return
     resumes = "the same command without --redo resumes" if options["redo"] else "the same command resumes"
-    with interruptible(f"Finished fits are saved; {resumes}."), ExitStack() as rest:
+    stdout = sys.stdout  # Ray passes on what workers print until it has ended, which is after the leaderboard.
+    with interruptible(f"Finished fits are saved; {resumes}."), redirect_stdout(sys.stderr), ExitStack() as rest:
         from causalarena.execution.run import running
 
         with plugins_print_to_stderr():
             results = rest.enter_context(running(sweep, {"replicates": replicates, **options}))
         try:
-            print_board(results, BoardFormat.table)
+            print_board(results, BoardFormat.table, file=stdout)
         except OSError:  # A closed pipe must not cost the report and MLflow.
             rest.close()
             raise

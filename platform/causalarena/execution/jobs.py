@@ -246,7 +246,8 @@ def _start(job: Job, sweep: Sweep, store: Store, options: RunOptions, asked: str
 
 
 def _follow_to_the_end(job: Job, store: Store, options: RunOptions, measures: Sequence[Measure]) -> Results:
-    status, log = _follow(job, store, aloud=True, views=LiveViews(store, options, measures))
+    with LiveViews(store, options, measures, in_thread=True):
+        status, log = _follow(job, store, aloud=True)
     if status != "SUCCEEDED":
         cause = "was stopped" if status == "STOPPED" else f"failed: {(log or job.message).strip().splitlines()[-1]}"
         raise InfrastructureError(f"the job {cause.rstrip('.')}. What it finished is in {store}; submit resumes.")
@@ -254,7 +255,7 @@ def _follow_to_the_end(job: Job, store: Store, options: RunOptions, measures: Se
     return with_views(store, int(ran[-1]), options, measures)
 
 
-def _follow(job: Job, store: Store, aloud: bool, views: LiveViews | None = None) -> tuple[str, str]:
+def _follow(job: Job, store: Store, aloud: bool) -> tuple[str, str]:
     """Fetch fits until the job has ended, and return its last status and its log."""
     said, heard = 0, time.monotonic()
     while True:
@@ -281,8 +282,6 @@ def _follow(job: Job, store: Store, aloud: bool, views: LiveViews | None = None)
             said = len(lines)
             if status not in UNDER_WAY:
                 return status, log
-            if views:
-                views.update_if_due()
         time.sleep(POLL_SECONDS)
 
 

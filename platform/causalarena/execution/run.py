@@ -2,7 +2,7 @@
 
 import logging
 from collections.abc import Iterator, Mapping, Sequence
-from contextlib import contextmanager
+from contextlib import contextmanager, nullcontext
 from dataclasses import replace
 from itertools import chain
 from pathlib import Path
@@ -65,13 +65,16 @@ def run(sweep: SweepSource = None, **keywords: Any) -> Results:
 
 @contextmanager
 def running(sweep: SweepSource, keywords: Mapping[str, Any]) -> Iterator[Results]:
-    """Run a sweep and yield its results. The report and MLflow, which take seconds, get them afterwards."""
+    """Run a sweep and yield its results. Ending Ray and updating the views take seconds, so they come afterwards."""
     with opened(sweep, keywords) as (loaded, store, options), store.writing():
         if (store.folder / JOB_RECORD).exists():  # Fetching that job later would put its sweep in place of this one.
             raise InputError(f"{store} waits for a submitted job. {job_advice(store)}")
-        ran = run_missing(loaded, store, options, LiveViews(store, options, loaded.measures))
-        results = _stored_results(store, ran, loaded.measures)
-        yield results
+        views = LiveViews(store, options, loaded.measures, in_thread=options.workers != 0)
+        with views, executor_for(loaded, options) as executor:
+            ran = run_missing(loaded, store, options, executor, views)
+            views.stop()
+            results = _stored_results(store, ran, loaded.measures)
+            yield results
         update_views(results, options)
 
 
@@ -185,9 +188,11 @@ def _shortfalls(results: Results, precision: Precision) -> pd.Series:
     return ratios.max(axis=1).groupby(board.cell).max().reindex(range(len(results.design.cells)))
 
 
-def run_missing(sweep: Sweep, store: Store, options: RunOptions, views: LiveViews | None = None) -> int:
+def run_missing(
+    sweep: Sweep, store: Store, options: RunOptions, executor: Executor | None = None, views: LiveViews | None = None
+) -> int:
     """Run and store the fits that the folder lacks, and return their number."""
-    with executor_for(sweep, options) as executor:
+    with nullcontext(executor) if executor else executor_for(sweep, options) as executor:
         rounds = Rounds(sweep, store, executor, options)
         remaining = iter(rounds)
         first = next(remaining, [])
@@ -218,7 +223,7 @@ def run_missing(sweep: Sweep, store: Store, options: RunOptions, views: LiveView
                         advance(outcome.fits, outcome.failed)
                         ran, seconds = ran + outcome.fits, seconds + outcome.seconds
                     if views:
-                        views.update_if_due()
+                        views.between_tasks()
         design = mark_unrepeatable(rounds.sweep, first_answers, seconds, executor).design
         save_once(store, executor.computed)
     if saved != design:

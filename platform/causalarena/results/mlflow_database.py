@@ -1,13 +1,15 @@
 """MLflow's SQLite databases: creating one whole or not at all, and rebuilding a results folder's own."""
 
+import json
 import logging
 import os
 import shutil
 import sqlite3
 import time
 from collections.abc import Iterator
-from contextlib import closing, contextmanager
+from contextlib import closing, contextmanager, suppress
 from functools import cache
+from importlib.metadata import version
 from pathlib import Path
 from tempfile import TemporaryDirectory
 from typing import Any
@@ -15,6 +17,7 @@ from typing import Any
 from filelock import BaseFileLock, FileLock
 
 from causalarena.errors import InfrastructureError, describe
+from causalarena.results.store import Store, cache_folder
 
 HOME, DATABASE = "mlflow", "mlflow.db"
 BUSY_SECONDS = 60
@@ -71,12 +74,18 @@ def _has_tables(database: sqlite3.Connection) -> bool:
 
 @cache
 def _empty_database() -> list[str]:
+    """Return the statements that make MLflow's tables. Finding them takes seconds, so the user's cache keeps them."""
+    name = f"mlflow-{version('mlflow')}.json"
+    with suppress(OSError, ValueError):
+        return json.loads((cache_folder() / name).read_bytes())
     with TemporaryDirectory(prefix="causalarena-") as folder:
         _engine(file := Path(folder, DATABASE)).dispose()
-        with closing(sqlite3.connect(file)) as database:
-            return [
-                statement for statement in database.iterdump() if statement not in ("BEGIN TRANSACTION;", "COMMIT;")
-            ]
+        with closing(sqlite3.connect(file, isolation_level=None)) as database:
+            database.execute("DELETE FROM experiments")  # The default one names the working folder. MLflow adds it.
+            statements = [each for each in database.iterdump() if each not in ("BEGIN TRANSACTION;", "COMMIT;")]
+    with suppress(InfrastructureError, OSError):
+        Store(cache_folder()).write_here(name, json.dumps(statements).encode())
+    return statements
 
 
 def _engine(file: Path) -> Any:
@@ -116,6 +125,9 @@ def own_database(home: Path) -> Iterator[str]:
 
 def _is_passing(error: Exception) -> bool:
     """Return whether the fault is the machine's, such as a full disk or a lock, rather than the database's."""
-    code = getattr(getattr(error, "orig", error), "sqlite_errorcode", sqlite3.SQLITE_ERROR) & 0xFF
+    cause: BaseException = error
+    while cause.__cause__:  # MLflow wraps SQLAlchemy's error, which wraps SQLite's.
+        cause = cause.__cause__
+    code = getattr(cause, "sqlite_errorcode", sqlite3.SQLITE_ERROR) & 0xFF
     of_the_file = (sqlite3.SQLITE_ERROR, sqlite3.SQLITE_CORRUPT, sqlite3.SQLITE_NOTADB, sqlite3.SQLITE_CONSTRAINT)
-    return code not in of_the_file or isinstance(error, OSError | ImportError | MemoryError)
+    return code not in of_the_file or isinstance(cause, OSError | ImportError | MemoryError)

@@ -34,7 +34,7 @@ def mlflow_names(names: Iterable[Name]) -> dict[Name, str]:
     """Spell each name in the characters that MLflow allows. Names that would then look alike end in a hash."""
     joined, spelled = {name: ".".join(name) for name in names}, {}
     for name, text in joined.items():
-        spelled[name] = re.sub(r"[<>]=?|[^\w.\- ]", lambda sign: SIGNS.get(sign[0], "_"), text)[:LONGEST_NAME]
+        spelled[name] = re.sub(r"[<>]=?|^\.|[^\w.\- ]", lambda sign: SIGNS.get(sign[0], "_"), text)[:LONGEST_NAME]
     # Some databases ignore letter case.
     uses = Counter(text.lower() for text in spelled.values())
     return {

@@ -343,12 +343,18 @@ class Results:
 
 def read_folder(folder: str | Path, fits_run: int = 0) -> Results:
     """Open the fits of the sweep that last ran in a folder. That needs no plugin code."""
-    design = (store := Store(folder)).design()
+    results = read_stored(store := Store(folder), store.design())
+    results.fits_run = fits_run
+    return results
+
+
+def read_stored(store: Store, design: Design) -> Results:
+    """Open the fits that are on this machine, without asking an object store for more."""
     results = Results(design, store.fits(design), [], store)
-    results.fits_run, stored, planned = fits_run, results.fits, design.fits
-    if stored < planned:
-        advice = "a run is adding to them" if store.is_being_written() else "run the sweep again to finish it"
-        results._notes.append(f"Only {stored:,} of {planned:,} fits are stored; {advice}.")
+    if (stored := results.fits) < design.fits:
+        # A report outlasts the run, so this must stay true afterwards.
+        why = "the sweep was still running" if store.is_being_written() else "run the sweep again to finish it"
+        results._notes.append(f"Only {stored:,} of {design.fits:,} fits are stored; {why}.")
     return results
 
 

@@ -2,12 +2,11 @@
 
 import json
 import logging
-import math
 import os
 import re
 import socket
 import time
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Iterator, Mapping
 from contextlib import contextmanager, nullcontext, suppress
 from dataclasses import replace
 from importlib.metadata import version
@@ -26,10 +25,10 @@ from causalarena.results.mlflow_database import (
     sqlite_file,
     sqlite_uri,
 )
-from causalarena.results.mlflow_ownership import EMBEDDED, RECORD, Place, StudyRecord, records_in, study_at, user_name
-from causalarena.results.mlflow_views import INFINITE, LONGEST_TAG, STUDY, RunView, StudyView
+from causalarena.results.mlflow_ownership import EMBEDDED, RECORD, Place, StudyRecord, records_in, study_at
+from causalarena.results.mlflow_runs import Progress, StudyRuns, now, short_hash
+from causalarena.results.mlflow_views import LONGEST_TAG, StudyView
 from causalarena.results.results import REPORT, Results, current_report
-from causalarena.sweep.grid import hash_of
 
 logger = logging.getLogger(__name__)
 
@@ -41,15 +40,15 @@ QUIET = {
 }
 # MLflow's own defaults keep trying an unreachable server for minutes.
 RETRIES = {"MLFLOW_HTTP_REQUEST_MAX_RETRIES": "2", "MLFLOW_HTTP_REQUEST_TIMEOUT": "30"}
-KEY, HOLDS, USER = "causalarena.key", "causalarena.report", "mlflow.user"
-FOLDER = "causalarena.folder"
-"""Version 0.3.0 and earlier marked a run with a hash of its host and folder in this tag, and with no study."""
+HOLDS = "causalarena.report"
+RUNS_NOT_TRACES = "workflowType=machine_learning"
+"""Without this query, MLflow opens an experiment on its pages for tracing."""
 TABLE, DESCRIPTION = "mlflow.sharedViewState.", "mlflow.note.content"
 LINK, OURS = "[Open the report]", "<!-- causalarena -->"
 SYNCED = "synced"
 LAYOUT = 2
 """Raise this when runs or tables are laid out differently, so that unchanged folders are logged again."""
-LINKED_ESTIMANDS, PROGRESS_SECONDS = 6, 10
+LINKED_ESTIMANDS, PROGRESS_SECONDS = 6, 3
 
 
 def embedded_uri(folder: Path) -> str:
@@ -71,24 +70,32 @@ def is_server(uri: str) -> bool:
     return urlsplit(uri).scheme in ("http", "https")
 
 
-def track(results: Results, uri: str | None = None, home: Path | None = None, report: Path | None = None) -> str:
+def track(
+    results: Results,
+    uri: str | None = None,
+    *,
+    home: Path | None = None,
+    report: Path | None = None,
+    progress: Progress | None = None,
+) -> str:
     """Bring the study's runs up to date, and return the end of a link to its leaderboard, from "#" on.
 
     Without `uri`, they go to the database in `home`, which by default is the folder's own. By default `report` is
-    the folder's, if that is current.
+    the folder's, if that is current, and progress is logged.
     """
     home, report = home or results.folder.resolve() / HOME, report or current_report(results)
+    progress = progress or _logged_progress()
     try:
         if uri:
             with _connected(uri, home) as client:
-                return _Update(client, results, None).apply(report)
+                return _Update(client, results, None, sqlite_file(uri)).apply(report, progress)
         with database_lock(home):
             with suppress(OSError):  # If neither the results nor the database have changed, MLflow is not even loaded.
                 state, _, link = (home / SYNCED).read_text(errors="replace").partition(" ")
                 if state == _sync_state(results, home, report):
                     return link
             with _connected(None, home) as client:
-                link = _Update(client, results, home).apply(report)
+                link = _Update(client, results, home, home / DATABASE).apply(report, progress)
             (home / SYNCED).write_text(f"{_sync_state(results, home, report)} {link}")
             return link
     except Exception as error:
@@ -97,6 +104,18 @@ def track(results: Results, uri: str | None = None, home: Path | None = None, re
             f"MLflow at {without_secrets(uri) if uri else home} was not updated ({cause}). "
             f"The results are safe in {results.folder}, and the next run catches up."
         ) from error
+
+
+def _logged_progress() -> Progress:
+    told = time.monotonic()
+
+    def tell(done: int, due: int) -> None:
+        nonlocal told
+        if done and time.monotonic() - told > PROGRESS_SECONDS:
+            logger.info(f"MLflow has {done:,} of {due:,} runs.")
+            told = time.monotonic()
+
+    return tell
 
 
 def prepare(uri: str | None, folder: Path) -> None:
@@ -120,13 +139,13 @@ def _connected(uri: str | None, home: Path) -> Iterator[Any]:
 
 def _sync_state(results: Results, home: Path, report: Path | None) -> str:
     database, shown = (home / DATABASE).stat(), (results._state(), bool(report), LAYOUT)
-    return _hash(shown, str(home), database.st_size, database.st_mtime_ns, version("mlflow"))
+    return short_hash(shown, str(home), database.st_size, database.st_mtime_ns, version("mlflow"))
 
 
 class _Update:
-    """One update of one study. `home` is the folder of an embedded database, which also holds its files."""
+    """One update of one study. `home` is given for a folder's own database, and `file` for any in SQLite."""
 
-    def __init__(self, client: Any, results: Results, home: Path | None) -> None:
+    def __init__(self, client: Any, results: Results, home: Path | None, file: Path | None) -> None:
         assert results._store
         self.client, self.results, self.home = client, results, home
         self.experiment = self._experiment()
@@ -134,17 +153,21 @@ class _Update:
         records = records_in(self.tags)
         self.place = None if home else Place.of(results._store)
         self.study = study_at(self.place, records) if self.place else EMBEDDED
-        earlier = records.get(self.study) or StudyRecord(None, "", _now())
+        earlier = records.get(self.study) or StudyRecord(None, "", now())
         self.started = earlier.started
         # The record comes before any run, so that an interrupted update leaves no run without an owner.
         self._set_tag(RECORD + self.study, str(replace(earlier, place=self.place)))
+        folder = None if home else short_hash(socket.gethostname(), str(results.folder.resolve()))
+        self.runs = StudyRuns(client, self.experiment, self.study, folder, file)
 
-    def apply(self, report: Path | None) -> str:
+    def apply(self, report: Path | None, progress: Progress) -> str:
         view = StudyView(self.results)
-        runs = self._update_runs(list(view.runs()))
+        self.runs.update(view.runs(), progress)
+        if self.place and not self.place.host:  # No lock keeps two machines from one object store.
+            self.runs.without_doubles()
         tables = self._update_tables(view)
-        self._describe(self._attach(report, runs), tables)
-        return next(iter(tables.values()), self._runs_page())
+        self._describe(self._attach(report), tables)
+        return next(iter(tables.values()), self._page("runs"))
 
     def _experiment(self) -> str:
         """Find or create the experiment, and return its id."""
@@ -183,80 +206,12 @@ class _Update:
                 self.client.set_experiment_tag(self.experiment, key, value)
             self.tags[key] = value
 
-    def _update_runs(self, views: list[RunView]) -> list[Any]:
-        """Create, update and delete the study's runs. Return its present ones, as they were before the update."""
-        existing, runs, told = self._own_runs(), [], time.monotonic()
-        for view in views:
-            key = _hash(view.params)
-            runs.append(self._update_run(existing.pop(key, None), key, view))
-            if time.monotonic() - told > PROGRESS_SECONDS:
-                logger.info(f"MLflow has {len(runs):,} of {len(views):,} runs.")
-                told = time.monotonic()
-        self._delete(existing.values())
-        if self.place and not self.place.host:  # No lock keeps two machines from one object store.
-            return [run for run in self._own_runs().values() if run.info.lifecycle_stage != "deleted"]
-        return runs
-
-    def _own_runs(self) -> dict[str, Any]:
-        """Return the study's runs by the hash of their parameters. Of two that have the same, one is deleted."""
-        folder = _hash(socket.gethostname(), str(self.results.folder.resolve()))
-        unclaimed = f"tags.`{FOLDER}` != ''" if self.home else f"tags.`{FOLDER}` = '{folder}'"
-        found = [*self._search(f"tags.{STUDY} = '{self.study}' and tags.`{KEY}` != ''"), *self._search(unclaimed)]
-        found.sort(key=lambda run: (run.info.lifecycle_stage == "deleted", run.info.start_time, run.info.run_id))
-        runs: dict[str, Any] = {}
-        for run in found:
-            if runs.setdefault(run.data.tags[KEY].rpartition("-")[2], run).info.run_id != run.info.run_id:
-                self._delete([run])
-        return runs
-
-    def _search(self, condition: str) -> Iterator[Any]:
-        from mlflow.entities import ViewType
-
-        token = None
-        while True:
-            page = self.client.search_runs([self.experiment], condition, ViewType.ALL, page_token=token)
-            yield from page
-            if not (token := page.token):
-                return
-
-    def _delete(self, runs: Iterable[Any]) -> None:
-        for run in runs:
-            if run.info.lifecycle_stage != "deleted":
-                self.client.delete_run(run.info.run_id)
-
-    def _update_run(self, run: Any, key: str, view: RunView) -> Any:
-        from mlflow.entities import Metric, Param, RunTag
-
-        # The study is part of the key, since earlier versions take over any run that has a key of theirs.
-        tags = {**view.tags, "mlflow.runName": view.name, STUDY: self.study, KEY: f"{self.study}-{key}"}
-        tags[USER] = (run and run.data.tags.get(USER)) or user_name()
-        run = run or self.client.create_run(self.experiment, tags=tags)  # Tags are cheapest given at creation.
-        run_id, now = run.info.run_id, _now()
-        if run.info.lifecycle_stage == "deleted":
-            self.client.restore_run(run_id)
-        # A metric cannot be removed, so one that no longer exists is blanked.
-        shown = {name: value for name, value in run.data.metrics.items() if not math.isnan(value)}
-        changes = {
-            "metrics": [Metric(*new, now, 0) for new in _changed(dict.fromkeys(shown, math.nan) | view.metrics, shown)],
-            "params": [Param(*param) for param in view.params.items() if param[0] not in run.data.params],
-            "tags": [RunTag(*new) for new in _changed(tags, run.data.tags)],
-        }
-        if any(changes.values()):
-            self.client.log_batch(run_id, **changes, synchronous=True)
-        for name in run.data.tags.keys() - tags.keys():
-            if name in (INFINITE, FOLDER) or name.endswith(".verdict"):
-                self.client.delete_tag(run_id, name)
-        if run.info.status != "FINISHED":
-            self.client.set_terminated(run_id)
-        return run
-
-    def _runs_page(self) -> str:
-        """Without the query, MLflow opens an experiment on its tracing page."""
-        return f"#/experiments/{self.experiment}/runs?workflowType=machine_learning"
+    def _page(self, path: str) -> str:
+        return f"#/experiments/{self.experiment}/{path}?{RUNS_NOT_TRACES}"
 
     def _update_tables(self, view: StudyView) -> dict[str, str]:
         """Save a table for each estimand among MLflow's views, and return their links."""
-        keys = {estimand: f"{self.study}-{_hash(estimand)[:6]}" for estimand in view.estimands}
+        keys = {estimand: f"{self.study}-{short_hash(estimand)[:6]}" for estimand in view.estimands}
         for estimand, key in keys.items():
             name = f"{estimand} ({self.place.owner})" if self.place else estimand
             state = json.dumps(view.table(estimand, self.study))
@@ -264,15 +219,13 @@ class _Update:
         for tag in self.tags:
             if tag.startswith(f"{TABLE}{self.study}-") and tag.removeprefix(TABLE) not in keys.values():
                 self.client.delete_experiment_tag(self.experiment, tag)
-        return {estimand: f"{self._runs_page()}&viewStateShareKey={key}" for estimand, key in keys.items()}
+        return {estimand: f"{self._page('runs')}&viewStateShareKey={key}" for estimand, key in keys.items()}
 
-    def _attach(self, report: Path | None, runs: list[Any]) -> str:
-        """Only a run can hold files, so one holds the report. Return the link to it."""
-        if self.home:  # Never write outside the folder.
-            runs = [run for run in runs if run.info.artifact_uri.startswith(self.home.as_uri())]
-        if not runs:
-            return ""
-        holder = next((run for run in runs if HOLDS in run.data.tags), runs[0])
+    def _attach(self, report: Path | None) -> str:
+        """Only a run can hold files, so one holds the report. Return the link to it, unless it is stale."""
+        holder = self.runs.one_with(HOLDS)
+        if not holder or (self.home and not holder.info.artifact_uri.startswith(self.home.as_uri())):
+            return ""  # A folder's own database never writes outside the folder.
         run_id, state, held = holder.info.run_id, self.results._state(), holder.data.tags.get(HOLDS)
         if report and (self.home or held != state):
             try:
@@ -281,7 +234,7 @@ class _Update:
                 logger.warning("MLflow has the runs but did not take the report (%s).", type(error).__name__)
             else:
                 self.client.set_tag(run_id, HOLDS, held := state)
-        return f"{LINK}(#/experiments/{self.experiment}/runs/{run_id}/artifacts/{REPORT})" if held else ""
+        return f"{LINK}({self._page(f'runs/{run_id}/artifacts/{REPORT}')})" if held == state else ""
 
     def _describe(self, report: str, tables: Mapping[str, str]) -> None:
         """Give the study its line in the experiment's description, above whatever users wrote there."""
@@ -301,7 +254,8 @@ def _description(tags: Mapping[str, str]) -> str:
     """Return a line for each of the latest studies that there is room for, and then the rest of the description."""
     lines = [f"{record.links} {OURS}\n\n" for record in records_in(tags).values() if record.links]
     rest = re.sub(rf"(?m)^.*{OURS}\n*", "", tags.get(DESCRIPTION, ""))
-    rest = re.sub(rf"(?m)^({re.escape(LINK)}\S+)$\n?", lambda old: "" if old[1] in "".join(lines) else old[0], rest)
+    # Version 0.2.0 gave the link to a report a line of its own, which goes once a study has taken over that run.
+    rest = re.sub(rf"(?m)^({re.escape(LINK)}\S+)\)$\n?", lambda old: "" if old[1] in "".join(lines) else old[0], rest)
     while lines and len("".join(lines) + rest) > LONGEST_TAG:
         lines.pop()
     return "".join(lines) + rest
@@ -310,15 +264,3 @@ def _description(tags: Mapping[str, str]) -> str:
 def _plain(text: str) -> str:
     """Keep a user's text from being read as Markdown."""
     return re.sub(r"[^\w ,.]|_", lambda sign: f"&#{ord(sign[0])};", text[:150])
-
-
-def _changed(wanted: Mapping[str, Any], present: Mapping[str, Any]) -> list[tuple[str, Any]]:
-    return [(name, value) for name, value in wanted.items() if present.get(name) != value]
-
-
-def _now() -> int:
-    return time.time_ns() // 1_000_000
-
-
-def _hash(*values: Any) -> str:
-    return hash_of(*values)[:16]
