@@ -1,7 +1,9 @@
 import pytest
 from hypothesis import settings
 
+from causalarena.environment import environment
 from causalarena.execution.connection import local_ray
+from causalarena.results import tracking
 from tests.helpers.paths import REFERENCE
 from tests.helpers.study import Study
 
@@ -30,6 +32,13 @@ def ray_cluster():
 @pytest.fixture
 def study(tmp_path):
     return Study(tmp_path)
+
+
+@pytest.fixture(scope="module")
+def quiet_mlflow():
+    """For tests that use MLflow's client themselves: it contacts no other host, and tries no request twice."""
+    with environment(tracking.QUIET | dict(tracking.RETRIES, MLFLOW_HTTP_REQUEST_MAX_RETRIES="0")):
+        yield
 
 
 @pytest.fixture

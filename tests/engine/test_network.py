@@ -16,9 +16,10 @@ import signal, subprocess, sys, urllib.request
 program = [sys.executable, "-m", "causalarena"]
 subprocess.run([*program, "run", "quickstart", "--replicates", "5"], check=True)
 ui = subprocess.Popen([*program, "ui", "results/quickstart"], stdout=subprocess.PIPE, text=True)
-server = ui.stdout.readline().partition("/#")[0]
+server, _, token = ui.stdout.readline().partition("#")[0].partition("/?token=")
 for page in ("/", "/ajax-api/3.0/mlflow/ui-telemetry", "/api/2.0/mlflow/experiments/get?experiment_id=1"):
-    body = urllib.request.urlopen(server + page).read()
+    request = urllib.request.Request(server + page, headers={"Authorization": f"Bearer {token}"})
+    body = urllib.request.urlopen(request).read()
 assert b"quickstart" in body
 ui.send_signal(signal.SIGTERM)
 assert ui.wait() == 130
