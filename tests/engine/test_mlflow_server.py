@@ -89,7 +89,7 @@ def test_the_link_opens_a_leaderboard_at_1280_px_and_the_report_works_in_its_fra
     if not (chromium := shutil.which("chromium")):
         pytest.skip("needs Chromium")
     board = causalarena.load(served.out).where(estimand="p<0.05").leaderboard()
-    shown = {"p_lt_0.05.rank": board["rank"], "p_lt_0.05.verdict": board.verdict, "scenario.n": board["scenario.n"]}
+    shown = {"rank": board["rank"], "verdict": board.verdict, "scenario.n": board["scenario.n"]}
     assert set(board.verdict) == {"valid", "under-covers"}
     with sync_playwright() as playwright:
         only_loopback = "--host-resolver-rules=MAP * ~NOTFOUND, EXCLUDE 127.0.0.1"
@@ -98,7 +98,7 @@ def test_the_link_opens_a_leaderboard_at_1280_px_and_the_report_works_in_its_fra
         page.set_default_timeout(120_000)
         page.goto(server.url)
         for name, values in shown.items():
-            cells = page.locator(f'.ag-cell[col-id$="{name}"]')
+            cells = page.locator(f'.ag-cell[col-id$="`{name}`"]')
             expect(cells).to_have_count(len(board), timeout=120_000)
             boxes = sorted(
                 (cell.bounding_box() | {"text": cell.inner_text()} for cell in cells.all()), key=itemgetter("y")

@@ -134,7 +134,10 @@ def test_each_estimand_has_its_own_metrics_and_table_and_infinity_is_no_number(s
         for measure in ("rank", "bias", "coverage"):
             assert [run.metrics[f"{name}.{measure}"] for run in runs] == list(rows[measure])
         assert [run.tags[f"{name}.verdict"] for run in runs] == list(rows.verdict)
-        assert table["selectedColumns"][:2] == [f"metrics.`{name}.rank`", f"tags.`{name}.verdict`"]
+        rank, verdict = (column.split("`")[1] for column in table["selectedColumns"][:2])
+        assert [(run.metrics[rank], run.tags[verdict]) for run in runs] == list(
+            zip(rows["rank"], rows.verdict, strict=True)
+        )
     assert "tags.`infinite`" in tables["p>0.05"]["selectedColumns"]
     for run in data_in(study.out):
         assert ("p_gt_0.05.width" in run.tags.get("infinite", "")) == (run.tags["label"] == "unbounded")

@@ -4,7 +4,7 @@ import json
 import math
 import re
 from collections import Counter
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from typing import Any, NamedTuple
 
 from causalarena.records import Variant
@@ -61,14 +61,20 @@ class StudyView:
         self._cells = _params("scenario", self._design.cells)
         self._cell_texts = _in_brief(self._cells)
         self._methods = _params("estimator", self._design.methods)
+        self._rows_of_runs = dict(self._rows_by_run())
+        self._first_rows = {rows[0] for rows in self._rows_of_runs.values()}
+
+    def _rows_by_run(self) -> Iterator[tuple[tuple[int, int], list[int]]]:
+        """Yield each run's cell and method, and its rows of the board. The first gives the metrics without a prefix."""
+        by_run, estimands = self._board.groupby(["cell", "method"]).indices, self._board.estimand.tolist()
+        for i, j, order in self._design.pairs():
+            if rows := [row for name in order for row in by_run.get((i, j), ()) if estimands[row] == name]:
+                yield (i, j), rows
 
     def runs(self) -> Iterable[RunView]:
-        design, board, numbers = self._design, self._board, self._numbers.to_numpy()
-        by_run, columns = board.groupby(["cell", "method"]).indices, list(self._numbers)
+        design, board, numbers, columns = self._design, self._board, self._numbers.to_numpy(), list(self._numbers)
         estimands, notes, verdicts = (board[column].fillna("").tolist() for column in ("estimand", "note", "verdict"))
-        for i, j, order in design.pairs():
-            if not (rows := [row for name in order for row in by_run.get((i, j), ()) if estimands[row] == name]):
-                continue
+        for (i, j), rows in self._rows_of_runs.items():
             cell, method, first = design.cells[i], design.methods[j], rows[0]
             tags = {"label": method.label, "estimand": estimands[first], "note": notes[first]}
             tags |= {CELL: self._cell_texts[i], "fingerprint": f"{cell.code}-{method.code}"}
@@ -90,7 +96,10 @@ class StudyView:
         """Return the filter, order and columns of MLflow's runs table that show one estimand's leaderboard."""
         rows = self._board[self._board.estimand == estimand]
         numbers = self._numbers.loc[rows.index].dropna(axis=1, how="all")
-        names = {column: self._names[*self._prefixes[estimand], column] for column in (*numbers, "verdict")}
+        # The shorter names serve where they are this estimand's in every run.
+        prefix = () if set(rows.index) <= self._first_rows else self._prefixes[estimand]
+        names = {column: self._names[*prefix, column] for column in (*numbers, "verdict")}
+        order = f"metrics.`{self._names[*self._prefixes[estimand], ROW]}`"
         methods = rows.method.unique()
         of_cells = _differing([self._cells[i] for i in rows.cell.unique()])
         of_methods = _differing([self._methods[j] for j in methods])
@@ -99,8 +108,8 @@ class StudyView:
 
         # MLflow always shows a run's name and age. The name begins with the estimator's label.
         leading = {"attributes.`Run Name`": min(_pixels(labels) + 40, 380), "runDateAndNestInfo": 40}
-        widths = _column("metrics", names["rank"], [], most=110) if "rank" in names else {}
-        widths |= _column("tags", names["verdict"], ["under-covers"], most=135)
+        widths = _column("metrics", names["rank"], [], most=185) if "rank" in names else {}
+        widths |= _column("tags", names["verdict"], ["under-covers"], most=205)
         of_cell = _param_columns(of_cells, of_cells)
         if sum((leading | widths | of_cell).values()) > PIXELS_FOR_NAMES:
             room = PIXELS_IN_SIGHT - sum((leading | widths).values())
@@ -115,8 +124,8 @@ class StudyView:
                 widths |= _column("tags", INFINITE, [f"{names[measure]}, {names[measure]}"])
         widths |= _param_columns(of_methods, in_labels)
         return {
-            "searchFilter": f"metrics.`{names[ROW]}` > 0 and tags.{STUDY} = '{study}'",
-            "orderByKey": f"metrics.`{names[ROW]}`",
+            "searchFilter": f"{order} > 0 and tags.{STUDY} = '{study}'",
+            "orderByKey": order,
             "orderByAsc": True,
             "selectedColumns": list(widths),
             "columnOrder": [*leading, *widths, "duration"],
