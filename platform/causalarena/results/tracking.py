@@ -9,6 +9,7 @@ import time
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager, nullcontext, suppress
 from dataclasses import replace
+from importlib import import_module
 from importlib.metadata import version
 from pathlib import Path
 from typing import Any
@@ -119,10 +120,12 @@ def _logged_progress() -> Progress:
 
 
 def prepare(uri: str | None, folder: Path) -> None:
-    """Do ahead what only the first `track` has to: load MLflow, and create its database."""
-    home = folder.resolve() / HOME
-    with suppress(Exception), nullcontext() if uri else database_lock(home), _connected(uri, home):
-        pass  # `track` reports a fault.
+    """Do ahead what only the first `track` has to: load MLflow, and create the folder's database."""
+    with suppress(Exception), environment(QUIET):  # `track` reports a fault.
+        import_module("mlflow")
+        if not uri:
+            with database_lock(home := folder.resolve() / HOME), _connected(None, home):
+                pass
 
 
 @contextmanager
@@ -231,7 +234,8 @@ class _Update:
             try:
                 self.client.log_artifact(run_id, str(report))
             except Exception as error:  # A team's server may keep its files where this machine cannot write.
-                logger.warning("MLflow has the runs but did not take the report (%s).", type(error).__name__)
+                if self.results.fits == self.results.design.fits:  # Updates during a run would repeat this.
+                    logger.warning("MLflow has the runs but did not take the report (%s).", type(error).__name__)
             else:
                 self.client.set_tag(run_id, HOLDS, held := state)
         return f"{LINK}({self._page(f'runs/{run_id}/artifacts/{REPORT}')})" if held == state else ""
