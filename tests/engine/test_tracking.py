@@ -191,6 +191,15 @@ def test_rows_written_in_bulk_are_those_of_mlflows_client(study, monkeypatch):
     assert in_bulk[0]["runs"] == (3,)
 
 
+def test_a_folder_whose_fits_all_failed_or_are_gone_is_shown_so(study):
+    study.sweep("[faulty: {above: -99}]")
+    study.run(tracking=True)
+    assert [(run.metrics["failed"], run.tags["verdict"]) for run in data_in(study.out)] == [(10, "fails")]
+    shutil.rmtree(study.out / "fits")
+    tracking.track(causalarena.load(study.out))
+    assert not data_in(study.out)
+
+
 def test_progress_is_shown_when_logging_takes_long(study, monkeypatch, caplog):
     monkeypatch.setattr(tracking, "PROGRESS_SECONDS", 0)
     monkeypatch.setattr(mlflow_runs, "RUNS_PER_TRANSACTION", 2)

@@ -49,7 +49,8 @@ class StudyView:
     def __init__(self, results: Results) -> None:
         self._design = results.design
         overall = results._rankings().overall[["method", "estimand", "rank"]].rename(columns={"rank": "overall_rank"})
-        board = results._board().merge(overall, how="left")
+        board = results._board().astype({"estimand": "str"})  # An empty column may have any type.
+        board = board.merge(overall.astype({"estimand": "str"}), how="left")
         # MLflow sorts by one column, and this one keeps each cell's estimators together.
         self._board = board.assign(**{ROW: board.groupby("estimand", observed=True).cumcount() + 1})
         numbers = self._board.drop(columns=["cell", "method"]).select_dtypes(["number", "bool", "boolean"])
@@ -108,8 +109,9 @@ class StudyView:
 
         # MLflow always shows a run's name and age. The name begins with the estimator's label.
         leading = {"attributes.`Run Name`": min(_pixels(labels) + 40, 380), "runDateAndNestInfo": 40}
-        widths = _column("metrics", names["rank"], [], most=185) if "rank" in names else {}
-        widths |= _column("tags", names["verdict"], ["under-covers"], most=205)
+        heading = 185 if sum(leading.values()) < 300 else 110  # Beside long labels, a long heading is cut.
+        widths = _column("metrics", names["rank"], [], most=heading) if "rank" in names else {}
+        widths |= _column("tags", names["verdict"], ["under-covers"], most=heading + 20)
         of_cell = _param_columns(of_cells, of_cells)
         if sum((leading | widths | of_cell).values()) > PIXELS_FOR_NAMES:
             room = PIXELS_IN_SIGHT - sum((leading | widths).values())
