@@ -228,6 +228,6 @@ def test_a_study_in_an_object_store_is_one_study_from_any_machine(study, uri, mo
     place = tracking.Place("s3://bucket/study", "me", "", "s3://bucket/study")
     users = iter("abc")
     monkeypatch.setattr(tracking.Place, "of", lambda store: replace(place, user=next(users)))
-    with ThreadPoolExecutor(2) as threads:  # No lock keeps these two apart.
-        list(threads.map(lambda _: tracking.track(results, uri), range(2)))
+    # No lock keeps two machines apart, so the second logs just after the first has found no runs.
+    tracking.track(results, uri, progress=lambda done, _: done or tracking.track(results, uri))
     assert replicates_by_study(uri, "bucket") == [[10, 10]]
