@@ -81,7 +81,7 @@ def test_updates_take_under_a_twentieth_of_the_time_at_every_moment(study, monke
     clock, costs, store = SimpleNamespace(now=0.0), [], Store(study.out)
     monkeypatch.setattr(views, "time", SimpleNamespace(monotonic=lambda: clock.now))
     monkeypatch.setattr(views.LiveViews, "_update", update)
-    monkeypatch.setattr(store, "parts", lambda: [clock.now])
+    monkeypatch.setattr(Store, "parts", lambda _: [clock.now])
     live = views.LiveViews(store, RunOptions(tracking=False), (), in_thread=False)
     while clock.now < 3600:
         clock.now += 1

@@ -54,7 +54,8 @@ class LiveViews:
     """
 
     def __init__(self, store: Store, options: RunOptions, measures: Sequence[Measure], *, in_thread: bool) -> None:
-        self._store, self._options, self._measures = store, options, measures
+        self._store = Store(store.uri or store.folder)  # The run's own is not for two threads.
+        self._options, self._measures = options, measures
         self._is_wanted = options.report or options.tracking
         self._thread = Thread(target=self._watch, daemon=True) if in_thread and self._is_wanted else None
         self._stopped = Event()
