@@ -18,6 +18,8 @@ class Column(NamedTuple):
     """The numbers that the column sorts by, unless it is text."""
     group: str = ""
     """A heading that it shares with its neighbours."""
+    links: Sequence[str] = ()
+    """On a page, the anchor that each text leads to, or "" for none."""
 
     @property
     def left(self) -> bool:

@@ -23,7 +23,7 @@ THEME = {
     "font": "Helvetica, Arial, Liberation Sans, sans-serif",
     "background": "white",
     "view": {"stroke": None},
-    "title": {"anchor": "start", "color": INK, "fontSize": 14, "subtitleColor": GREY, "offset": 12, "limit": 1000},
+    "title": {"anchor": "start", "color": INK, "fontSize": 14, "subtitleColor": GREY, "offset": 12},
     "axis": _TEXT | {"titleFontWeight": "normal", "gridColor": FAINT, "domainColor": GREY, "tickColor": GREY},
     "axisQuantitative": {"tickCount": 5},
     "legend": _TEXT | {"titleFontWeight": "normal", "orient": "top"},

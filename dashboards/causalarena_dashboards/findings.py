@@ -31,9 +31,48 @@ class MeasureStyle(NamedTuple):
     """The value that a dashed line marks and that colours diverge from, such as 0 for bias."""
     share_of: str | None = None
     """For a share, the board's count that it is a share of."""
-    higher_is_better: bool = False
+    best: str = "low"
+    """Which values win: "low", "high", or those nearest to "zero" or to the "level"."""
     field: str = ""
     """Its column in the charts' data, if not its name. A user's name might clash there, or be read as code."""
+    needs_validity: bool = False
+    """Whether an estimator that under-covers or over-rejects loses rank on it."""
+    meaning: str = ""
+    """The docstring of a measure of the user's."""
+
+
+class Description(NamedTuple):
+    """What a scenario or an estimator says of itself."""
+
+    text: list[str]
+    data: str
+    parameters: Mapping[str, str]
+    changed: list[str]
+    """The parameters that the study does not leave at their defaults."""
+    estimands: Mapping[str, str]
+    assumes: list[str]
+    biased_on: Mapping[str, str]
+
+
+class Study(NamedTuple):
+    """What the board does not tell of a study: its plugins' descriptions, and how it was cut down and ranked."""
+
+    scenarios: Mapping[str, Description]
+    estimators: Mapping[str, Description]
+    violates: list[dict[str, str] | None]
+    """For each cell of the whole study, the assumptions that fail there and the reasons, if they are known."""
+    vectors: Mapping[str, str]
+    """The vector of each estimand that is an element of one."""
+    nulls: Mapping[str, float]
+    seed: int | None
+    """Tables from other software have none."""
+    by: str | None
+    where: str
+    """The conditions that chose the rows on the board, if those are not all of the study's."""
+    most_lost: float
+    """The share of its fits that an estimator may lose and still be valid."""
+    significance: float
+    """That of the tests of coverage and size."""
 
 
 NOT_MEASURES = {
@@ -48,6 +87,7 @@ NOT_MEASURES = {
 class Findings:
     name: str
     level: float
+    study: Study
     styles: Mapping[str, MeasureStyle]
     """Every measure on the board, by name."""
     varied: list[str]
@@ -66,6 +106,27 @@ class Findings:
     def measures(self) -> list[str]:
         """The measures for which some estimator has a value."""
         return [measure for measure in self.styles if self.board[measure].notna().any()]
+
+    @cached_property
+    def rows(self) -> list[summary.Row]:
+        return summary.records(self.board)
+
+    @cached_property
+    def main_measures(self) -> list[str]:
+        return summary.shown_measures(self.rows, self.own_measures)
+
+    @cached_property
+    def spread(self) -> pd.DataFrame:
+        """For each entry, the range of its truths, and whether it `has` and `varies` each quantity of its fits."""
+        fits = self.fits
+        starts = np.flatnonzero(np.diff(fits.entry.to_numpy(), prepend=-1))
+        found = {"has_units": np.logical_or.reduceat(fits.has_units.to_numpy(), starts)}
+        quantities = {"truth": fits.truth, "error": fits.estimate - fits.truth, "se": fits.se, "p_value": fits.p_value}
+        for name, values in quantities.items():
+            least, most = (end.reduceat(values.to_numpy(float), starts) for end in (np.fmin, np.fmax))
+            found |= {f"{name}_least": least, f"{name}_most": most}
+            found |= {f"has_{name}": ~np.isnan(least), f"varies_{name}": least < most}
+        return pd.DataFrame(found)
 
     @cached_property
     def own_measures(self) -> list[str]:
@@ -124,6 +185,20 @@ class Findings:
         return {estimand: Grid(cells) for estimand, cells in self.comparisons.groupby("estimand")}
 
     @cached_property
+    def cell_grid(self) -> Grid:
+        """All the cells on the board, whatever their estimands."""
+        return Grid(self.board.drop_duplicates("cell"))
+
+    def subject(self, estimand: str) -> str:
+        """Name an estimand with its scenario, if it has only one, and with the settings that a subset has fixed."""
+        cells = self.comparisons[self.comparisons.estimand == estimand]
+        fixed = [name for name in self.varied if cells[name].nunique(dropna=False) == 1]
+        (first,) = summary.records(cells.head(1))
+        if cells.scenario.nunique() == 1:
+            return summary.heading(first, fixed)
+        return ": ".join(filter(None, [estimand, summary.settings(first, fixed)]))
+
+    @cached_property
     def entries(self) -> pd.DataFrame:
         """The entries that attempted a fit, with their positions in each chart."""
         board = self.board[self.board.replicates > 0]
@@ -139,6 +214,11 @@ class Findings:
             for estimand, groups in self.groups.items()
             for row in chain(*groups[1:])
         }
+        # These are 1 where an entry has what a chart needs of it, and otherwise absent, as a measure would be.
+        has = self.spread.filter(regex="^(has|varies)_(error|se|p_value)").loc[board.entry].set_axis(board.index)
+        has["has_interval"] = (board.intervals > 0) & board.simultaneous_coverage.isna()
+        has["has_wins"] = board.entry.isin(self.pairs.entry[self.pairs.win_share.notna()])
+        has["is_valid"] = board.verdict == "valid"
         return (
             board[[*shown, *fields]]
             .rename(columns=fields)
@@ -151,6 +231,7 @@ class Findings:
                 standing=board.verdict.mask((board.verdict == "valid") & (board["rank"] == 1), "first"),
             )
             .join(places, on="comparison")
+            .join(has.astype(float).where(has))
         )
 
     def labels(self, estimand: str, measure: str = "place") -> list[str]:

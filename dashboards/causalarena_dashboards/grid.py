@@ -91,24 +91,31 @@ class Grid:
         return places, [", ".join(self._values(names, cell)) for cell in firsts]
 
     def describe(self, chosen: np.ndarray, among: np.ndarray) -> list[str]:
-        """Name settings that hold for many of the chosen cells and few others, and count the cells that remain."""
-        total, left = int(chosen.sum()), chosen.copy()
+        """Name settings that hold for many of the chosen cells and few others, and count the cells that remain.
+
+        Each clause counts only the cells that no earlier one has, so the counts add up to the number chosen.
+        """
+        total, rest = int(chosen.sum()), among.copy()
+        if total == 2 and (condition := self.condition_for(chosen, among)):
+            return [condition]
         if total <= 2:
             return [", ".join(self._settings(cell)) for cell in np.flatnonzero(chosen).tolist()]
         clauses: list[str] = []
-        while left.any() and len(clauses) < MOST_CLAUSES:
-            gain, words, within = self._best_rule(left - 3.0 * (among & ~chosen))
-            if gain < max(total / 10, 3) or not words:
+        while (chosen & rest).any() and len(clauses) < MOST_CLAUSES:
+            gain, words, within = self._best_rule(np.where(chosen, 1.0, -3.0) * rest)
+            if gain < min(max(total / 10, 3), total - 1) or not words:
                 break
-            hits, size = (within & chosen).sum(), (within & among).sum()
+            hits, size = (within & rest & chosen).sum(), (within & rest).sum()
             count = f"all {size}" if hits == size else f"{hits} of {size}"
-            clauses.append(f"{count} with {', '.join(words)}")
-            left &= ~within
-        return clauses + [f"{left.sum()} more"] * bool(clauses and left.any())
+            clauses.append(f"{count}{' others' * bool((within & among & ~rest).any())} with {', '.join(words)}")
+            rest &= ~within
+        left = (chosen & rest).sum()
+        return clauses + [f"{left} more"] * bool(clauses and left)
 
-    def condition_for(self, chosen: np.ndarray) -> str | None:
+    def condition_for(self, chosen: np.ndarray, among: np.ndarray | bool = True) -> str | None:
         """Return a setting that holds in the chosen cells and no others, if there is one."""
-        return next((words for words, mask in zip(*self._conditions, strict=True) if (mask == chosen).all()), None)
+        conditions = zip(*self._conditions, strict=True)
+        return next((words for words, mask in conditions if words and (mask * among == chosen).all()), None)
 
     def _best_rule(self, weights: np.ndarray) -> tuple[float, list[str], np.ndarray]:
         """Find up to three conditions whose cells have the greatest total weight, with a cost for each condition."""

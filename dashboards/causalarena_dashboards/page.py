@@ -10,6 +10,7 @@ from jinja2 import Environment, PackageLoader, StrictUndefined
 from markupsafe import Markup
 
 from causalarena_dashboards.columns import Column
+from causalarena_dashboards.formats import marked_up
 
 PLAIN_ROWS = 500
 """The rest of a table is compressed, and needs the page's script."""
@@ -19,7 +20,7 @@ PLAIN_ROWS = 500
 def _environment() -> Environment:
     loader = PackageLoader("causalarena_dashboards")
     environment = Environment(loader=loader, autoescape=True, undefined=StrictUndefined, trim_blocks=True)
-    environment.globals["body"] = _body
+    environment.globals["body"], environment.filters["prose"] = _body, _prose
     return environment
 
 
@@ -32,13 +33,22 @@ def deflated(content: bytes) -> str:
     return b64encode(zlib.compress(content, 1)).decode()
 
 
+def _prose(text: str) -> Markup:
+    return Markup(marked_up(text, html.escape, lambda code: f"<code>{html.escape(code)}</code>"))
+
+
 def _body(columns: list[Column], shown: int) -> Markup:
     """Write a table's rows. A template would take seconds over a large board."""
 
     def cells(column: Column, hidden: bool) -> list[str]:
         start = "<td" + (" class=more" if hidden else " class=text" if column.left else "")
         keys = [""] * len(column.texts) if column.values is None else map(_sort_key, column.values)
-        return [f"{start}{key}>{html.escape(text)}" for key, text in zip(keys, column.texts, strict=True)]
+        texts = list(map(html.escape, column.texts))
+        if column.links:
+            texts = [
+                f'<a href="#{to}">{text}</a>' if to else text for to, text in zip(column.links, texts, strict=True)
+            ]
+        return [f"{start}{key}>{text}" for key, text in zip(keys, texts, strict=True)]
 
     by_column = (cells(column, i >= shown) for i, column in enumerate(columns))
     rows = ["<tr>" + "".join(row) for row in zip(*by_column, strict=True)]

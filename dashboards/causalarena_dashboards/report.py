@@ -1,32 +1,24 @@
 """The report of a study, as one page: who wins where, who is invalid where, why fits failed, and the charts."""
 
 import json
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from itertools import product
-from typing import Any, NamedTuple
+from typing import Any
 
 import numpy as np
 import pandas as pd
 
 from causalarena_dashboards import columns, summary
+from causalarena_dashboards.ademp import CELL, Ademp
 from causalarena_dashboards.charts import CHARTS, Chart, Unsuitable, specification
 from causalarena_dashboards.columns import Column
 from causalarena_dashboards.figure import THEME, Spec, script
 from causalarena_dashboards.findings import Findings
-from causalarena_dashboards.grid import Grid
 from causalarena_dashboards.page import deflated, render
+from causalarena_dashboards.verdict import rules, standings, verdicts
 
 MOST_CAUSES = 200
 NUMBER = r"\b0x[0-9a-f]+\b|(?<![\w.])-?\d+(?:\.\d+)?(?:e[+-]?\d+)?"
-
-
-class Verdict(NamedTuple):
-    estimand: str
-    headline: str
-    tables: list[tuple[str, list[Column]]]
-    """The ranks of those that are ranked together, each under a heading unless they come first."""
-    places: dict[str, list[tuple[str, str]]]
-    """For each label, its standings and the cells in which it has each."""
 
 
 def report(findings: Findings, caveats: Sequence[str], about: Mapping[str, str], sweep: str, state: str) -> str:
@@ -36,19 +28,20 @@ def report(findings: Findings, caveats: Sequence[str], about: Mapping[str, str],
     tables = {table for chart in charts.values() for table in chart.tables}
     drawings = {name: _drawings(chart, findings) for name, chart in charts.items()}
     main, more = _board(findings)
-    answered = findings.board[findings.board.replicates > findings.board.failed]
     return render(
         "report.html",
         title=findings.name,
         state=state,
-        size=summary.size(findings.board, findings.level),
-        throughout=summary.throughout(findings.board),
-        ranked_by=" or ".join(map(findings.title, (answered if len(answered) else findings.board).ranked_by.unique())),
+        size=_size(findings),
+        design=Ademp(findings),
+        cell=CELL,
         caveats=caveats,
         findings=findings,
-        verdicts=list(_verdicts(findings)),
+        verdicts=list(verdicts(findings)),
+        rules=rules(findings) if ranked else [],
         board=main,
         more=more,
+        fixed=_fixed(findings, {column.heading for column in main}),
         charts=charts,
         failures=columns.of_any(_failures(findings)),
         agreement=summary.agreement(findings.board),
@@ -65,74 +58,23 @@ def report(findings: Findings, caveats: Sequence[str], about: Mapping[str, str],
     )
 
 
-def _verdicts(findings: Findings) -> Iterator[Verdict]:
-    for estimand, groups in findings.groups.items():
-        grid, entries = findings.grids[estimand], findings.entries[findings.entries.estimand == estimand]
-        comparisons = findings.comparisons.index[findings.comparisons.estimand == estimand]
-        standings = entries.pivot(index="comparison", columns="label", values="standing").reindex(comparisons)
-        places: dict[str, list[tuple[str, str]]] = {row["label"]: [] for rows in groups for row in rows}
-        for label, standing in ((label, s) for label in places for s in findings.standings if s != "valid"):
-            chosen, among = (standings[label] == standing).to_numpy(), standings[label].notna().to_numpy()
-            if chosen.any():
-                places[label].append((standing, _where(grid, chosen, among)))
-        tables = [
-            (summary.group_heading(rows) * (i > 0), columns.of_one_estimand(rows)) for i, rows in enumerate(groups)
-        ]
-        headline = _headline(groups[0], grid.size, alone=len(groups) == 1)
-        if summary.kind(groups[0][0]) == "power" and (null := entries.under_null).nunique() == 1:
-            headline += (
-                f" The null is true, so {summary.TYPE_I}."
-                if null.all()
-                else " No cell has a true null, so the size of the tests is unchecked."
-            )
-        yield Verdict(estimand, headline, tables, places)
+def _size(findings: Findings) -> str:
+    board, scenarios = findings.board, findings.board.scenario.unique().tolist()
+    cells = summary.counted(board.cell.nunique(), "cell")
+    whose = (
+        f"{len(scenarios)} scenarios"
+        if scenarios[5:]
+        else f"the scenario{'s' * (len(scenarios) > 1)} {summary.listed(scenarios)}"
+    )
+    return f"{summary.counted(board.label.nunique(), 'estimator')} in {cells} of {whose}; {summary.size(board, findings.level)}"
 
 
-def _where(grid: Grid, chosen: np.ndarray, among: np.ndarray) -> str:
-    if chosen.sum() == among.sum():
-        return "" if grid.size == 1 else "everywhere" if among.all() else "wherever it applies"
-    count = f"in {chosen.sum()} of {among.sum()} cells"
-    clauses = grid.describe(chosen, among)
-    return f"{count}: {'; '.join(clauses)}" if clauses else count
-
-
-def _headline(overall: list[summary.Row], cells: int, alone: bool = True) -> str:
-    """Sum up those that are ranked together. Unless they are `alone`, others are ranked apart."""
-    first = [row for row in overall if row["rank"] is not None and row["rank"] == overall[0]["rank"]]
-    shared = overall[0]["cells"]
-    if not first:
-        return "No cell was run by every estimator, so there is no ranking across cells."
-    if first[0]["relative_score"] is None and first[0]["gap"] is None:
-        return "No estimator has a score to rank by."
-    winners = _listed(first) + (" share first place" if first[1:] else " ranks first")
-    scope = "" if cells == 1 else f" across {'the ' * (shared < cells)}{shared} cell{'s' * (shared > 1)}"
-    scope += " that all have run" * (shared < cells)
-    kind = "" if alone else f" {summary.KINDS.get(summary.kind(first[0]) or '', 'of its kind')}"
-    scope = (kind and f" among those{kind}") + scope
-    if len(overall) == 1:
-        winners, scope = f"{_listed(first)} is the only estimator", kind
-    return " ".join([f"{winners}{scope}.", *_qualifications(overall, first, kind)])
-
-
-def _qualifications(overall: list[summary.Row], first: list[summary.Row], kind: str) -> Iterator[str]:
-    tested = [row for row in overall if not summary.untested(row)]
-    if not any(row["intervals"] for row in overall) and len(tested) < len(overall):
-        if summary.kind(first[0]) != "power":
-            yield "There are no intervals, so coverage is untested."
-        return
-    if untested := [row for row in first if summary.untested(row)]:
-        yield f"{_listed(untested)} give{'s' * (len(untested) == 1)} no intervals."
-    most_firsts, share = max(row["first_share"] for row in first), first[-1]["valid_share"]
-    if less_valid := [row for row in overall if row["first_share"] > most_firsts and row["valid_share"] < share]:
-        yield f"{_listed(less_valid)} {'are' if less_valid[1:] else 'is'} first more often, but valid in fewer cells."
-    if (most_valid := max(row["valid_share"] for row in tested)) < 1:
-        which = kind or " with intervals" * (len(tested) < len(overall))
-        yield f"No estimator{which} is valid{' in every cell' * (most_valid > 0)}."
-
-
-def _listed(rows: list[summary.Row]) -> str:
-    *others, last = (row["label"] for row in rows)
-    return f"{', '.join(others)} and {last}" if others else last
+def _fixed(findings: Findings, shown: set[str]) -> dict[str, dict[str, str]]:
+    """For each scenario, the settings that have no column on the board, so that its filter knows them."""
+    names = [c for c in findings.board if c.partition(".")[0] in ("scenario", "estimand")]
+    names = [name for name in names if name.removeprefix("scenario.") not in shown]
+    firsts = {row["scenario"]: row for row in findings.rows}
+    return {key: {c.removeprefix("scenario."): summary.setting(row[c]) for c in names} for key, row in firsts.items()}
 
 
 def _failures(findings: Findings) -> pd.DataFrame:
@@ -164,12 +106,13 @@ def _failures(findings: Findings) -> pd.DataFrame:
 
 def _board(findings: Findings) -> tuple[list[Column], list[Column]]:
     """Return the main columns, and those shown on request."""
-    main, rows = columns.of_board(findings.board, findings.own_measures), summary.records(findings.board)
-    named = len(summary.comparison_columns(findings.board))
-    main = [column for column in main[:named] if len(set(column.texts)) > 1] + main[named:]
+    main, rows = columns.of_board(findings.board, findings.own_measures), findings.rows
+    named, charted = len(summary.comparison_columns(findings.board)), set(findings.entries.comparison)
+    links = [f"cell-{row['comparison']}" * (row["comparison"] in charted) for row in rows]
+    main = [*(c for c in main[:named] if len(set(c.texts)) > 1), main[named]._replace(links=links), *main[named + 1 :]]
     shown = {column.heading for column in main}
     more = [columns.measure(rows, name) for name in findings.measures if name not in shown]
-    return main, [columns.setting(rows, "replicates"), *more]
+    return main, [Column("standing", standings(findings)), columns.setting(rows, "replicates"), *more]
 
 
 def _published(published: pd.DataFrame) -> list[Column]:
@@ -199,7 +142,10 @@ def _drawings(chart: Chart, findings: Findings) -> dict[str, Any]:
     ]
     # A vector's elements often have the same specifications. Repeats give the place of the first.
     shared = [first if (first := specs.index(some)) < i else some for i, some in enumerate(specs)]
-    return {"scope": chart.scope, "tables": chart.tables, "estimands": estimands, "specs": shared, "measures": measures}
+    choices = (dict(zip(options, values, strict=True)) for values in product(*options.values()))
+    requires = {" ".join(choice.values()): found for choice in choices if (found := chart.requires(findings, **choice))}
+    about = {"scope": chart.scope, "tables": chart.tables, "estimands": estimands, "measures": measures}
+    return about | {"specs": shared, "requires": requires}
 
 
 def _drawing(chart: Chart, findings: Findings, estimand: str | None, options: Mapping[str, str]) -> Spec | str:

@@ -2,7 +2,7 @@
 
 import math
 from collections import Counter
-from collections.abc import Collection, Sequence
+from collections.abc import Collection, Iterable, Sequence
 from typing import Any
 
 import pandas as pd
@@ -183,14 +183,33 @@ def throughout(board: pd.DataFrame) -> str:
     return settings({column: board[column].dropna().tolist()[0] for column in fixed}, fixed)
 
 
-def size(board: pd.DataFrame, level: float) -> str:
-    """Give the level and the number of replicates, which is a range under a precision target."""
+def replicates(board: pd.DataFrame) -> str:
+    """Give the number of replicates, which is a range under a precision target."""
     stored = board.replicates + board.not_applicable + board.scenario_errors
     most = stored.groupby([board[column] for column in comparison_columns(board)], dropna=False).max()
     counts = " to ".join(f"{count:,}" for count in dict.fromkeys([most.min(), most.max()]))
+    return f"{counts} replicate{'s' * (counts != '1')}"
+
+
+def size(board: pd.DataFrame, level: float) -> str:
     tests_alone = board.tests.any() and not board.intervals.any()
     at_level = f"tests at {(1 - level) * 100:g}%" if tests_alone else f"{level * 100:g}% intervals"
-    return f"{counts} replicate{'s' * (counts != '1')}, {at_level}"
+    return f"{replicates(board)}, {at_level}" if board.tests.any() or board.intervals.any() else replicates(board)
+
+
+def counted(count: int, noun: str) -> str:
+    return f"{count:,} {noun}{'s' * (count != 1)}"
+
+
+def listed(words: Sequence[str], last: str = "and") -> str:
+    return f"{', '.join(words[:-1])} {last} {words[-1]}" if words[1:] else words[0]
+
+
+def span(values: Iterable[float | None], form: str) -> str:
+    """Write the least and the greatest of the values that are present, or one number if they read the same."""
+    known = [value for value in values if value is not None and not math.isnan(value)]
+    ends = (min(known), max(known)) if known else ()
+    return " to ".join(dict.fromkeys(f"{float(f'{v:{form}}'):zg}" if "g" in form else f"{v:z{form}}" for v in ends))
 
 
 def published_measures(columns: Collection[str]) -> list[str]:

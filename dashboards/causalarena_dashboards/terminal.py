@@ -17,9 +17,15 @@ MARKS = {"under-covers": "<", "over-covers": ">", "": " "}
 
 
 def leaderboard(
-    board: pd.DataFrame, overall: pd.DataFrame, name: str, level: float, width: int, own: Sequence[str] = ()
+    board: pd.DataFrame,
+    overall: pd.DataFrame,
+    name: str,
+    level: float,
+    width: int,
+    own: Sequence[str] = (),
+    on_validity: bool = True,
 ) -> str:
-    """`own` names the user's measures, which are shown beside the main ones."""
+    """`own` names the user's measures to show. `on_validity` is whether under-coverage counts in the ranks."""
     if board.empty:
         return f"{name}: no fit is stored yet."
     varied = summary.parameters(board)[0]
@@ -32,7 +38,7 @@ def leaderboard(
         legend.append("Estimators that cannot be told apart share a rank (=).")
     if (board.over_covers | (board.verdict == "under-covers")).any():
         legend.append("< marks under-coverage and > over-coverage.")
-    title = f"{name}: {summary.size(board, level)}. Ranked by validity and {summary.in_words(usual)}."
+    title = f"{name}: {summary.size(board, level)}. Ranked by {'validity and ' * on_validity}{summary.in_words(usual)}."
     lines = _wrap(" ".join([title, *legend]), width)
     if fixed := summary.throughout(board):
         lines += _wrap(f"Throughout: {fixed}", width)

@@ -42,6 +42,8 @@ class Variant:
     """Of a method: it runs only where each of these columns has one of the values listed."""
     number_keys: dict[str, Any] = field(default_factory=dict)
     """The keys of mappings among the parameters that are numbers, by the text with which JSON stores them."""
+    violates: dict[str, str] | None = None
+    """Of a cell: the assumptions that fail in it, each with the reason. None if that is unknown."""
 
     def column(self, name: str) -> Any:
         """Return a cell's value of `scenario` or `scenario.<parameter>`, or `...` if it has no such parameter."""
@@ -53,6 +55,24 @@ class Variant:
             if name != "estimand" and cell.column(name) not in values:
                 return []
         return [estimand for estimand in cell.estimands if cell.vectors.get(estimand, estimand) in self.estimands]
+
+
+@dataclass(frozen=True)
+class PluginDescription:
+    """What a scenario or an estimator says of itself, for the report."""
+
+    text: list[str]
+    """The paragraphs of its docstring."""
+    data: str
+    """The first paragraph of its data class's docstring."""
+    parameters: dict[str, str]
+    """The meaning of each that has one."""
+    changed: list[str]
+    """The parameters to which the sweep gives other values than their defaults."""
+    estimands: dict[str, str]
+    """The meaning of each that has one."""
+    assumes: list[str]
+    biased_on: dict[str, str]
 
 
 @dataclass(frozen=True, slots=True)
@@ -109,6 +129,8 @@ class Design:
     nulls: dict[str, float] = field(default_factory=dict)
     """The null value of each estimand for which it is not 0."""
     kept: Kept | None = None
+    descriptions: dict[str, PluginDescription] = field(default_factory=dict)
+    """By "kind name". Tables from other software have none, nor have the folders of early releases."""
 
     @property
     def counts(self) -> list[int]:

@@ -1,10 +1,11 @@
 """The charts. A new one is a function with a `Chart` as its decorator, in one of this folder's files."""
 
-import json
 from collections.abc import Mapping
 
+import numpy as np
+
 from causalarena_dashboards.charts import across, curve, within  # noqa: F401  (importing them fills CHARTS)
-from causalarena_dashboards.charts.parts import CHARTS, SUMMARY, Chart, Unsuitable
+from causalarena_dashboards.charts.parts import CHARTS, SUMMARY, Chart, Unsuitable, literal, wrapped
 from causalarena_dashboards.figure import Figure, Spec, values
 from causalarena_dashboards.findings import Findings
 
@@ -18,16 +19,23 @@ def specification(chart: Chart, findings: Findings, estimand: str | None, option
     spec = chart.draw(findings, *of_estimand, **{**options, **fields})
     note = findings.note(of_estimand[0], measure) if of_estimand else ""
     heading = chart.heading + ("" if measure == SUMMARY else f": {findings.title(measure)}")
-    return {"title": {"text": heading, "subtitle": {"expr": f"subject + {json.dumps(note)}"}}} | spec
+    if findings.study.by and chart.scope != "study":
+        note += f"; ranked by {findings.title(findings.study.by)}"
+    return {"title": {"text": heading, "subtitle": {"expr": wrapped(f"subject + {literal(note)}", 120)}}} | spec
 
 
 def figure(chart: Chart, findings: Findings, options: Mapping[str, str], pair: Mapping[str, str]) -> Figure:
     """Draw a chart with its data. The caller has cut `findings` down to the chart's scope."""
     estimand = findings.comparisons.estimand.iat[0]
-    subject = {"study": findings.name, "estimand": estimand, "comparison": findings.comparisons.title.iat[0]}[
-        chart.scope
-    ]
-    options, given = dict(options), {"subject": subject, **pair}
+    subjects = {"study": findings.name, "estimand": findings.subject(estimand)}
+    options, given = dict(options), {"subject": subjects.get(chart.scope, findings.comparisons.title.iat[0]), **pair}
+    entries = findings.entries
+    for column, reason in chart.requires(findings, **options):
+        entries = entries[np.isfinite(entries[column])]
+        if len(entries) <= chart.of_a_pair:
+            raise Unsuitable(reason)
+    if lacking := [label for label in pair.values() if label not in set(entries.label)]:
+        raise Unsuitable(f"{lacking[0]} has no such values here; choose from {', '.join(entries.label)}")
     if chart.measure_parameters:
         given |= chart.measure_parameters(findings, estimand, options.pop("measure"))
     parameters = [{"name": name, "value": value} for name, value in given.items()]

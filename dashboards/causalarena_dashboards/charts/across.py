@@ -1,13 +1,13 @@
 """Charts of all an estimand's cells, or of the whole study."""
 
-import json
+import textwrap
 from itertools import count
 
 import numpy as np
 import pandas as pd
 
 from causalarena_dashboards.charts import parts
-from causalarena_dashboards.charts.parts import WIDTH, Chart, calculated, category, layer, number
+from causalarena_dashboards.charts.parts import WIDTH, Chart, Unsuitable, calculated, category, layer, number
 from causalarena_dashboards.figure import BLUE, FAINT, GREY, ORANGE, VERMILION, Spec, values
 from causalarena_dashboards.findings import Findings
 from causalarena_dashboards.grid import Grid
@@ -15,7 +15,7 @@ from causalarena_dashboards.summary import AGREEMENT, records, untested
 
 LETTER = 6.5
 """The mean width of a letter. Like the sizes below, it is in pixels."""
-PARAMETER_HEIGHT = 36
+BOLD_LETTER, PARAMETER_HEIGHT = 8, 36
 TIME_WIDTH, TIME_HEIGHT, LINE, MARGIN = 640, 360, 12, 14
 DASHES = [[1, 0], [8, 3], [4, 3], [14, 4], [2, 3]]
 """A panel has at most one line of each kind. Lines that coincide show through each other's gaps."""
@@ -28,7 +28,7 @@ def _several_cells(findings: Findings) -> bool:
 @Chart(
     "ranks",
     "Who wins where",
-    "Each tile is a cell. An estimator is first where it is valid and has rank 1.",
+    "Each tile gives an estimator's rank in a cell. It is blue where the estimator is valid and has rank 1.",
     ("entries",),
     applies=_several_cells,
     needs="several cells",
@@ -60,7 +60,7 @@ def _colour_scale(findings: Findings, measure: str, values: np.ndarray) -> Spec:
     """The scale ends short of the extreme values, or all others would get the same shade."""
     diverging = {"range": [VERMILION, "#f4f4f4", BLUE], "interpolate": "lab", "clamp": True}
     style = findings.style(measure)
-    sequential = {"scheme": "viridis", "reverse": not style.higher_is_better}
+    sequential = {"scheme": "viridis", "reverse": style.best != "high"}
     if style.share_of and style.guide is not None:
         return diverging | {"domain": [max(style.guide - 0.3, 0), style.guide, 1]}
     if style.share_of:
@@ -79,7 +79,7 @@ def _tiles(
     grid, labels = findings.grids[estimand], findings.labels(estimand, "place" if column == "standing" else column)
     across, down = (grid.along(names)[1] for names in grid.axes)
     roomy = grid.size * len(labels) <= 600 and len(across) * text_width <= WIDTH
-    heading = min(LETTER * max(map(len, labels)) + 10, 220)
+    heading = BOLD_LETTER * min(max(map(len, labels)), parts.LONGEST_WORD)
     step = max(text_width if roomy else min(15, WIDTH / len(across)), heading / len(across))
     room = WIDTH + 160 - LETTER * max(map(len, down))
     step = max(step, min(60, (room / len(labels) - 15) / len(across)))
@@ -99,8 +99,13 @@ def _tiles(
         )
     return {
         "data": {"name": "entries"},
-        "transform": [{"filter": {"field": "label", "oneOf": labels}}],
-        "facet": category("label", sort=labels, header={"labelLimit": step * len(across)}),
+        "transform": [
+            *calculated(panel=f"indexof({parts.literals(labels)}, datum.label)"),
+            {"filter": "datum.panel >= 0"},
+        ],
+        "facet": category(
+            "panel", header=parts.heading(f"{parts.literals(labels)}[datum.value]", step * len(across), 12)
+        ),
         "columns": parts.panel_columns(len(labels), int(room // (step * len(across) + 14))),
         "spacing": 14,
         "spec": {
@@ -113,7 +118,12 @@ def _tiles(
 
 
 def _axis(column: str, names: tuple[str, ...], labels: list[str], **more: float) -> Spec:
-    axis = {"labelExpr": f"{json.dumps(labels)}[datum.value]", "ticks": False, "domain": False, "labelOverlap": True}
+    axis = {
+        "labelExpr": f"{parts.literals(labels)}[datum.value]",
+        "ticks": False,
+        "domain": False,
+        "labelOverlap": True,
+    }
     scale = {"domain": list(range(len(labels)))}
     return category(column, ", ".join(names) or None, axis=axis | {"labelFontSize": 10} | more, scale=scale)
 
@@ -139,8 +149,8 @@ def profile(findings: Findings, estimand: str, measure: str) -> Spec:
     labels = findings.labels(estimand, measure)
     panels = [
         {
-            "title": {"text": label, "fontSize": 12, "offset": 4, "frame": "group"},
-            "transform": [{"filter": {"field": "label", "equal": label}}],
+            "title": {"text": textwrap.wrap(label, 100), "fontSize": 12, "offset": 4, "frame": "group"},
+            "transform": [parts.only("label", [label])],
             "height": 90 if len(labels) <= 8 else 60,
             "layer": layers,
         }
@@ -167,7 +177,8 @@ def loop(findings: Findings, estimand: str, measure: str) -> Spec:
     y["scale"]["domain"] = [min(ends), max(ends)]  # the same in every panel
     panels = []
     for some in (labels[start : start + size] for start in range(0, len(labels), size)):
-        legend = {"symbolType": "stroke", "symbolSize": 700}
+        in_a_row = max(1, int(_width(grid) // (LETTER * max(map(len, some)) + 45)))
+        legend = {"symbolType": "stroke", "symbolSize": 700, "columns": in_a_row}
         own = {
             "color": category("label", scale={"domain": some}, legend=legend),
             "strokeDash": category("label", scale={"domain": some, "range": DASHES}, legend=legend),
@@ -183,12 +194,12 @@ def loop(findings: Findings, estimand: str, measure: str) -> Spec:
         style = {"strokeWidth": 1.6, "invalid": "break-paths-filter-domains"}
         line = layer("line", style, [gaps, *_steps()], x=_x(grid, "edge"), y=y, order=number("turn"), **own)
         # The solid line goes underneath.
-        solid = {"field": "label", "equal": some[0]}
+        solid = parts.only("label", some[:1])["filter"]
         lines = [line | {"transform": [{"filter": kept}, *line["transform"]]} for kept in (solid, {"not": solid})]
         hints = layer("point", {"opacity": 0}, x=_x(grid), y=y, tooltip=parts.tooltip(findings, measure))
         panels.append(
             {
-                "transform": [{"filter": {"field": "label", "oneOf": some}}],
+                "transform": [parts.only("label", some)],
                 "height": 260 if size == len(labels) else 170,
                 "layer": [*parts.guide("y", target), *lines, hints],
             }
@@ -214,7 +225,13 @@ def _steps() -> list[Spec]:
     return [*calculated(side="[-1, 1]"), {"flatten": ["side"]}, *edges]
 
 
+def _width(grid: Grid) -> int:
+    return min(WIDTH, max(360, 60 * grid.size))
+
+
 def _above_parameters(grid: Grid, panels: list[Spec]) -> Spec:
+    if grid.size == 1:
+        raise Unsuitable("this estimand has only one cell")
     y = number("height", axis=None, scale={"domain": [len(grid.levels), 0], "nice": False})
     heights = calculated(height="datum.parameter + 0.9 - 0.38 * datum.step")
     style = {"color": GREY, "strokeWidth": 1.2}
@@ -228,19 +245,15 @@ def _above_parameters(grid: Grid, panels: list[Spec]) -> Spec:
         }
         for i, (name, levels) in enumerate(grid.levels.items())
     ]
-    names = layer("text", {"align": "left", "x": 0, "limit": WIDTH}, y=y, text=category("text"))
+    names = layer("text", {"align": "left", "x": 0}, y=y, text=category("text"))
     parameters = {
         "data": {"name": "parameter_steps"},
         "height": PARAMETER_HEIGHT * len(grid.levels),
         "layer": [steps, names | {"data": {"values": legends}}],
     }
     framed = [panel | {"view": {"stroke": FAINT}} for panel in panels]
-    width = min(WIDTH, max(360, 60 * grid.size))
-    return {
-        "data": {"name": "entries"},
-        "spacing": 12,
-        "vconcat": [p | {"width": width} for p in (*framed, parameters)],
-    }
+    stacked = [panel | {"width": _width(grid)} for panel in (*framed, parameters)]
+    return parts.elastic({"data": {"name": "entries"}, "spacing": 12, "vconcat": stacked})
 
 
 @Chart(
@@ -254,6 +267,8 @@ def _above_parameters(grid: Grid, panels: list[Spec]) -> Spec:
 def head_to_head(findings: Findings, estimand: str) -> Spec:
     entries, labels = findings.entries, findings.labels(estimand)
     pairs = findings.pair_results.merge(entries.loc[entries.estimand == estimand, ["entry", "label"]])
+    if pairs.empty:
+        raise Unsuitable("no two estimators of this estimand are ranked together")
     shares = pd.get_dummies(pairs.outcome).reindex(columns=["wins", "tie", "loses"], fill_value=False)
     shares = shares.groupby([pairs.label, pairs.rival]).mean().reset_index()
     legend = {"format": ".0%", "orient": "right"}
@@ -282,6 +297,8 @@ def time(findings: Findings, estimand: str) -> Spec:
     score = "gap" if overall.gap.notna().any() else "relative_score"
     points = overall.assign(seconds=lambda table: table.label.map(seconds))
     points = points[(points.seconds > 0) & np.isfinite(points[score])]
+    if points.empty:
+        raise Unsuitable("no estimator of this estimand has both a time and a finite score across cells")
     kinds = ["valid in every cell", "invalid somewhere", "no intervals"]
     valid = [kinds[2 if untested(row) else row["valid_share"] < 1] for row in records(points)]
     points = points[["label", "seconds", score]].assign(valid=valid)
@@ -305,7 +322,7 @@ def time(findings: Findings, estimand: str) -> Spec:
         "layer": [
             layer("rule", {"color": GREY, "strokeWidth": 0.6}, **where, **leader),
             layer("point", {"filled": True, "opacity": 1, "size": 90}, color=colour, shape=shape, **where),
-            layer("text", {"align": align, "x": left, "y": top, "limit": 280}, text=category("label")),
+            layer("text", {"align": align, "x": left, "y": top}, text=category("label")),
         ],
     }
 
@@ -322,7 +339,7 @@ def _placed(numbers: pd.Series, pixels: int, logs: bool) -> tuple[np.ndarray, Sp
 def _labelled(across: np.ndarray, up: np.ndarray, labels: pd.Series) -> tuple[list[int], list[float]]:
     """Return each label's side and height: the nearest to its point at which it covers no point and no other label."""
     taken, sides, heights = [(x - 6, x + 6, y) for x, y in zip(across, up, strict=True)], [], []
-    for x, y, width in zip(across, up, 6 * labels.str.len(), strict=True):
+    for x, y, width in zip(across, up, LETTER * labels.str.len(), strict=True):
         for steps, way, side in ((n, way, side) for n in count() for way in (1, -1) for side in (1, -1)):
             start, end = sorted([x + side * MARGIN, x + side * (MARGIN + width)])
             height = y + way * steps * LINE / 2

@@ -3,7 +3,6 @@
 The measure comes in as Vega parameters, so the report needs no specification for each measure.
 """
 
-import json
 from collections.abc import Sequence
 from typing import Any
 
@@ -97,25 +96,27 @@ def curve(findings: Findings, estimand: str, parameter: str, panels: str, scale:
         layer("point", {"filled": True, "opacity": 1, "size": 42}, x=x, y=y, tooltip=hints, **marks),
     ]
     cut = f" + ', the first {MOST_PANELS} of {len(titles)} panels'" * (len(titles) > MOST_PANELS)
+    cut += " + (length(log_ticks) ? '' : '; every value is 0, which a log axis cannot show')" * logs
     place, fields = list(grid.levels).index(parameter), list(grid.settings)
     placed: list[Spec] = [
         {"lookup": "comparison", "from": {"data": {"name": "settings"}, "key": "comparison", "fields": fields}},
         *calculated(x=f"datum.number{place}", panel=_joined(grid, by_panel), line=_joined(grid, by_line)),
         {"filter": "isValid(datum.x) && indexof(labels, datum.label) >= 0"},
-        {"filter": {"field": "panel", "oneOf": titles[:MOST_PANELS]}},
+        *calculated(panel=f"indexof({parts.literals(titles[:MOST_PANELS])}, datum.panel)"),
+        {"filter": "datum.panel >= 0"},
     ]
-    heading = f"upper(slice({quantity}, 0, 1)) + slice({quantity}, 1) + ' against ' + {json.dumps(parameter)}"
+    heading = f"upper(slice({quantity}, 0, 1)) + slice({quantity}, 1) + ' against ' + {parts.literal(parameter)}"
     chart = {
-        "title": {"text": {"expr": heading}, "subtitle": {"expr": f"subject + note{cut}"}},
+        "title": {"text": {"expr": heading}, "subtitle": {"expr": parts.wrapped(f"subject + note{cut}", 120)}},
         "data": {"name": "entries"},
         "transform": placed + _values(logs),
     }
     panel = {"width": width, "height": height, "view": {"stroke": FAINT}, "layer": layers}
+    chart = chart if logs else parts.elastic(chart)
     if not by_panel:
         return chart | panel
-    wrapped = f"split(trim(replace(datum.value, regexp('(.{{1,{width // 6}}})(, |$)', 'g'), '$1\\n')), '\\n')"
-    header = {"labelExpr": wrapped, "labelLimit": width, "labelFontSize": 11, "labelAnchor": "start"}
-    facet = category("panel", sort=titles[:MOST_PANELS], header=header)
+    header = parts.heading(f"{parts.literals(titles[:MOST_PANELS])}[datum.value]", width, 11) | {"labelAnchor": "start"}
+    facet = category("panel", header=header)
     return chart | {"facet": facet, "columns": columns, "spacing": 16, "spec": panel}
 
 
@@ -222,7 +223,7 @@ def _slopes(x: Spec, y: Spec, marks: Spec, lines: list[str], width: int) -> list
     listed = [
         *fitted,
         {"aggregate": [{"op": "count", "as": "points"}], "groupby": ["line", "slope", "slope_mcse"]},
-        *calculated(line_place=f"indexof({json.dumps(lines)}, datum.line)"),
+        *calculated(line_place=f"indexof({parts.literals(lines)}, datum.line)"),
         {"window": [{"op": "row_number", "as": "row"}], "sort": [{"field": "line_place"}], "groupby": []},
         *calculated(text=f"'slope ' + format(datum.slope, '.3f') + {error}"),
     ]

@@ -1,5 +1,6 @@
 """The record of a chart, and the pieces of Vega-Lite that charts share."""
 
+import json
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any, Literal
@@ -10,6 +11,7 @@ from causalarena_dashboards.figure import BLUE, GREY, INK, ORANGE, PINK, Spec
 from causalarena_dashboards.findings import STANDINGS, Findings
 
 WIDTH = 860
+LONGEST_WORD = 22
 SUMMARY = "summary"
 """The choice of `measure` that shows the main ones side by side."""
 CHARTS: dict[str, "Chart"] = {}
@@ -41,6 +43,9 @@ class Chart:
     """If given, this turns an estimand and a measure into Vega parameters, and `draw` does not get the measure."""
     free_options: tuple[str, ...] = ()
     """The options that take other values than those on offer. `draw` checks them."""
+    requires: Callable[..., list[tuple[str, str]]] = field(default=lambda findings, **options: [])
+    """For a cell's chart: the columns of `entries` that an estimator needs a value in to be drawn with these options.
+    Each comes with the reason to give if no estimator has it and those before it."""
     draw: Callable[..., Spec] = field(init=False)
     """Takes the findings, the estimand if that is the scope, and a value for each option."""
 
@@ -74,6 +79,38 @@ def layer(kind: str, style: Spec | None = None, transform: Sequence[Spec] = (), 
 
 def calculated(**expressions: str) -> list[Spec]:
     return [{"calculate": expression, "as": column} for column, expression in expressions.items()]
+
+
+def literal(text: str) -> str:
+    """Write text for a Vega expression. Vega would read a bare "constructor" or "if" as a name, even in quotes."""
+    return f"slice({json.dumps(' ' + text)}, 1)"
+
+
+def literals(texts: Sequence[str]) -> str:
+    return f"[{', '.join(map(literal, texts))}]"
+
+
+def only(column: str, texts: Sequence[str]) -> Spec:
+    return {"filter": f"indexof({literals(texts)}, datum.{column}) >= 0"}
+
+
+def wrapped(text: str, letters: int) -> str:
+    """Return an expression that breaks the expression `text` into lines, between words where it can.
+
+    Labels are never cut short, since variants of an estimator differ only at their ends.
+    """
+    lines = f"(.{{1,{letters}}}$|.{{1,{letters}}}[ (]|.{{{letters}}})"
+    return f"split(trim(replace({text}, regexp('{lines}', 'gu'), '$1\\n')), '\\n')"
+
+
+def heading(text: str, width: float, size: int) -> Spec:
+    """Head each panel with the expression `text`, in lines that fit its width in a wide, bold font."""
+    return {"labelExpr": wrapped(text, max(LONGEST_WORD, int(width / (0.68 * size)))), "labelFontSize": size}
+
+
+def elastic(spec: Spec) -> Spec:
+    """Mark a chart whose panels a narrow page may shrink, as nothing in them is placed by pixels."""
+    return spec | {"usermeta": {"elastic": True}}
 
 
 def guide(axis: str, value: float | None) -> list[Spec]:

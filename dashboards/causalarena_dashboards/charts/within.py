@@ -12,6 +12,23 @@ POINT = {"filled": True, "opacity": 1, "size": 70}
 AMONG = ["all", "valid"]
 
 
+def _valid(among: str) -> list[tuple[str, str]]:
+    return [("is_valid", "no estimator is valid in this cell; choose among all")] * (among == "valid")
+
+
+def _having(findings: Findings, measure: str, among: str) -> list[tuple[str, str]]:
+    shown = "gap" if measure == SUMMARY else measure
+    lacked = "a score" if measure == SUMMARY else f"a finite value of {findings.title(measure)}"
+    return [
+        *_valid(among),
+        (findings.field(shown), f"no {'valid ' * (among == 'valid')}estimator has {lacked} in this cell"),
+    ]
+
+
+def _plural(findings: Findings, quantity: str) -> str:
+    return "estimates" if quantity == "error" else f"{findings.title(quantity)}s"
+
+
 @Chart(
     "forest",
     "Measures with Monte Carlo intervals",
@@ -20,6 +37,7 @@ AMONG = ["all", "valid"]
     ("entries",),
     lambda findings: {"measure": [SUMMARY, *parts.measure_option(findings)["measure"]], "among": AMONG},
     scope="comparison",
+    requires=_having,
 )
 def forest(findings: Findings, measure: str, among: str) -> Spec:
     board = findings.board
@@ -41,7 +59,7 @@ def forest(findings: Findings, measure: str, among: str) -> Spec:
         layers += _type_i_error(findings.level) if shown == "power" else []
         width = min(240, 720 // len(measures)) if measure == SUMMARY else 600
         panels.append({"width": width, "height": {"step": 24}, "layer": layers})
-    return {"data": {"name": "entries"}, "transform": _among(among) + RANKED, "hconcat": panels}
+    return parts.elastic({"data": {"name": "entries"}, "transform": _among(among) + RANKED, "hconcat": panels})
 
 
 def _type_i_error(level: float) -> list[Spec]:
@@ -67,6 +85,7 @@ def _type_i_error(level: float) -> list[Spec]:
     lambda findings: findings.entries.whole_intervals.any(),
     "one interval from each fit",
     scope="comparison",
+    requires=lambda *_, **__: [("has_interval", "no estimator gives one interval for each fit in this cell")],
 )
 def zip_(findings: Findings, zoom: str, scales: str) -> Spec:
     bottom, kinds = 0 if zoom == "all" else 0.75, ["covers", "misses"]
@@ -91,10 +110,9 @@ def zip_(findings: Findings, zoom: str, scales: str) -> Spec:
     count = findings.entries.query("whole_intervals > 0").groupby("comparison").size().max()
     columns = parts.panel_columns(int(count), 5 if findings.entries.label.str.len().max() < 16 else 4)
     width = min(280, 940 // columns)
-    return {
-        "data": {"name": "zips"},
+    return parts.elastic({"data": {"name": "zips"}}) | {
         "transform": named,
-        "facet": category("ranked", sort=BY_PLACE, header={"labelLimit": width + 10, "labelFontSize": 11}),
+        "facet": category("ranked", sort=BY_PLACE, header=parts.heading("datum.value", width, 11)),
         "columns": columns,
         "spacing": 14,
         "resolve": {"scale": {"x": "shared" if scales == "shared" else "independent"}},
@@ -120,6 +138,10 @@ def zip_(findings: Findings, zoom: str, scales: str) -> Spec:
     lambda findings: "bias" in findings.measures,
     "estimates",
     scope="comparison",
+    requires=lambda _, among: [
+        *_valid(among),
+        ("has_error", f"no {'valid ' * (among == 'valid')}estimator gives estimates in this cell"),
+    ],
 )
 def box(findings: Findings, among: str) -> Spec:
     def span(kind: str, style: Spec, start: str, end: str) -> Spec:
@@ -127,8 +149,7 @@ def box(findings: Findings, among: str) -> Spec:
         return layer(kind, style, y=ROWS, x=x, x2={"field": f"error_{end}"}, color=parts.standing_colour(findings))
 
     median = {"field": "error_median", "type": "quantitative"}
-    return {
-        "data": {"name": "boxes"},
+    return parts.elastic({"data": {"name": "boxes"}}) | {
         "transform": _with_entry("label", "apart", "rank", "place", "standing") + _among(among) + RANKED,
         "width": 640,
         "height": {"step": 26},
@@ -148,14 +169,20 @@ def box(findings: Findings, among: str) -> Spec:
     ("entries", "sample"),
     lambda findings: {"of": _quantities(findings)},
     scope="comparison",
+    requires=lambda findings, of: [
+        (f"has_{of}", f"no estimator gives {_plural(findings, of)} in this cell"),
+        (
+            f"varies_{of}",
+            f"each estimator's {_plural(findings, of)} are constant in this cell, so they have no density",
+        ),
+    ],
 )
 def ridge(findings: Findings, of: str) -> Spec:
-    ranges = [{"op": op, "field": of, "as": op} for op in ("q1", "q3")]
-    usual = f"abs(datum.{of} - datum.q1) <= 8 * (datum.q3 - datum.q1) && datum.q3 > datum.q1"
+    ranges = [{"op": op, "field": of, "as": op} for op in ("min", "q1", "q3", "max")]
+    usual = f"datum.q3 > datum.q1 ? abs(datum.{of} - datum.q1) <= 8 * (datum.q3 - datum.q1) : datum.max > datum.min"
     header = {"labelAngle": 0, "labelAlign": "left", "labelFontWeight": "normal", "labelFontSize": 11}
     x = number("value", "estimate less the truth" if of == "error" else findings.title(of), scale={"zero": False})
-    return {
-        "data": {"name": "sample"},
+    return parts.elastic({"data": {"name": "sample"}}) | {
         "transform": [
             {"filter": f"isValid(datum.{of})"},
             {"joinaggregate": ranges, "groupby": ["entry"]},
@@ -188,6 +215,9 @@ def ridge(findings: Findings, of: str) -> Spec:
     applies=lambda findings: findings.pairs.win_share.notna().any(),
     needs="several estimators, ranked on a measure that each fit has",
     scope="comparison",
+    requires=lambda _: [
+        ("has_wins", "no two estimators in this cell are ranked together on a score that each fit has")
+    ],
 )
 def wins(findings: Findings) -> Spec:
     scale = {"domain": [0, 0.5, 1], "range": [ORANGE, "#f4f4f4", BLUE], "interpolate": "lab"}
@@ -216,12 +246,20 @@ def wins(findings: Findings) -> Spec:
     "several estimators",
     scope="comparison",
     of_a_pair=True,
+    requires=lambda findings, of, view: [
+        (f"has_{of}", f"fewer than two estimators give {_plural(findings, of)} in this cell")
+    ],
 )
 def scatter(findings: Findings, of: str, view: str) -> Spec:
     """The parameters `estimator` and `rival` are labels."""
 
     def axis(column: str, title: str) -> Spec:
-        return {"field": column, "type": "quantitative", "scale": {"zero": False}, "axis": {"title": {"expr": title}}}
+        return {
+            "field": column,
+            "type": "quantitative",
+            "scale": {"zero": False},
+            "axis": {"title": {"expr": parts.wrapped(title, 66)}},
+        }
 
     transform = [
         *_with_entry("label"),
@@ -247,7 +285,8 @@ def scatter(findings: Findings, of: str, view: str) -> Spec:
         limits = layer("rule", {"color": GREY}, agreement, y={"field": "value", "type": "quantitative"})
         lines = [*parts.guide("y", 0), limits]
     points = layer("point", dots, tooltip=[number("replicate", "replicate")], **where)
-    return {"data": {"name": "sample"}, "transform": transform, "width": 420, "height": 420, "layer": [points, *lines]}
+    square = {"width": 420, "height": 420, "layer": [points, *lines]}
+    return parts.elastic({"data": {"name": "sample"}, "transform": transform} | square)
 
 
 def _quantities(findings: Findings) -> list[str]:

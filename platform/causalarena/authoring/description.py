@@ -1,14 +1,11 @@
 """What plugins say about themselves: the list, the description of one, and the JSON Schema of sweep files."""
 
-import ast
 import inspect
 import json
 import logging
-import textwrap
 from collections.abc import Iterator, Sequence
 from contextlib import suppress
 from dataclasses import dataclass
-from itertools import pairwise
 from pathlib import Path
 from typing import Any
 
@@ -20,6 +17,7 @@ from causalarena.base import Estimator, Plugin, Scenario
 from causalarena.errors import InputError, unknown
 from causalarena.plugins.discovery import KINDS, Registry, can_meet, expected_bias, kind_of, problem_type, takes_data
 from causalarena.problems.base import Problem
+from causalarena.sweep.descriptions import field_docstrings
 from causalarena.sweep.document import Document, bundled_sweeps
 from causalarena.sweep.learners import in_brief, is_learner
 from causalarena.sweep.loading import Settings, load_plugins, precision_targets
@@ -135,28 +133,10 @@ def parameter_schema(model: Any, prefix: str = "") -> dict[str, Any]:
     if "$ref" in schema:  # The model contains itself.
         schema |= schema["$defs"][schema.pop("$ref").removeprefix(f"#/$defs/{prefix}")]
     schema["$defs"] = {prefix + name: definition for name, definition in schema.get("$defs", {}).items()}
-    for name, text in _field_docstrings(model).items():
+    for name, text in field_docstrings(model).items():
         if (field := model.model_fields.get(name)) and (key := field.alias or name) in schema["properties"]:
             schema["properties"][key].setdefault("description", text)
     return schema
-
-
-def _field_docstrings(model: type) -> dict[str, str]:
-    """Read the string below each field.
-
-    pydantic's `use_attribute_docstrings` would inspect every loaded module whenever a plugin class is defined. That
-    makes plugins load 50% slower, and raises an error in a script that `runpy` runs from a `Path`.
-    """
-    found = {}
-    for base in reversed(model.__mro__):
-        if base.__module__ != "pydantic.main" and getattr(base, "model_fields", None):
-            with suppress(OSError, TypeError, SyntaxError):  # a notebook's class has no source
-                body = ast.parse(textwrap.dedent(inspect.getsource(base))).body[0].body  # type: ignore[attr-defined]
-                for pair in pairwise(body):
-                    match pair:
-                        case ast.AnnAssign(target=ast.Name(id=name)), ast.Expr(value=ast.Constant(value=str(text))):
-                            found[name] = " ".join(text.split())
-    return found
 
 
 def _values(about: dict[str, Any], schema: dict[str, Any]) -> str:

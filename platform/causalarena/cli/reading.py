@@ -52,6 +52,7 @@ with_table_options = with_options(
     plugins=(list[Path], Option([], **OWN_MEASURES)),
 )
 BoardFormat = StrEnum("BoardFormat", "table csv json markdown latex")
+MethodsFormat = StrEnum("MethodsFormat", "markdown latex")
 ExportFormat = StrEnum("ExportFormat", "csv parquet")
 
 
@@ -102,6 +103,18 @@ def report(
 ) -> None:
     """Write the verdict, the boards and the charts as one HTML file, and print its path."""
     print(causalarena.report(sources, out=out, by=by, reference=reference, where=_by_name("--where", where), **table))
+
+
+@with_table_options
+def methods(
+    sources: Sources,
+    format: Annotated[MethodsFormat, Option(help="latex needs no package.")] = MethodsFormat.markdown,
+    by: By = None,
+    where: Where = None,
+    **table: Any,
+) -> None:
+    """Print a paper's methods section: the study's aims, data, estimands, methods and measures."""
+    print(causalarena.load(sources, **table).where(_by_name("--where", where)).methods_section(format, by=by))
 
 
 @with_table_options
@@ -167,7 +180,9 @@ def print_board(results: "Results", format: str, by: str | None = None, referenc
     board, design = results.leaderboard(by, reference), results.design
     if format == "table":
         width, own = shutil.get_terminal_size().columns, own_measures(board)
-        print(terminal.leaderboard(board, results.overall(by), design.name, design.level, width, own), flush=True)
+        on_validity = by is None or results._sorted.measures[by].rewards_overconfidence
+        shown = terminal.leaderboard(board, results.overall(by), design.name, design.level, width, own, on_validity)
+        print(shown, flush=True)
     else:
         formats.write(board, format, sys.stdout, lambda shown: columns.of_board(shown, own_measures(shown)))
 
@@ -180,4 +195,4 @@ def _by_name(option: str, conditions: list[str] | None) -> dict[str, list[str]]:
     return wanted
 
 
-COMMANDS = {"leaderboard": leaderboard, "report": report, "figure": figure, "export": export, "ui": ui}
+COMMANDS = {command.__name__: command for command in (leaderboard, report, methods, figure, export, ui)}

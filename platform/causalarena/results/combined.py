@@ -239,6 +239,7 @@ class _Study:
         return replace(
             designs[0],
             nulls=nulls,
+            descriptions={key: said for design in designs[::-1] for key, said in design.descriptions.items()},
             name=" + ".join(dict.fromkeys(design.name for design in designs)),
             replicates=max(counts),
             cells=_with_estimands(self.cells, rows, "cell"),

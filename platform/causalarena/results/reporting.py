@@ -4,42 +4,92 @@ import json
 from collections.abc import Mapping, Sequence
 from importlib.metadata import version
 from pathlib import Path
+from typing import Any
 
 import pandas as pd
 
+from causalarena.base import Measure
 from causalarena.errors import InputError, unknown
 from causalarena.records import DIAGNOSTIC, Design, Variant
 from causalarena.scoring.measures import MEASURES, Fits, MeasureSpec
-from causalarena_dashboards import charts, columns, formats, paper, summary
+from causalarena.scoring.validity import MAX_FAILURE_RATE, VALIDITY_ALPHA
+from causalarena.sweep.descriptions import paragraphs
+from causalarena_dashboards import ademp, charts, columns, formats, paper, summary
 from causalarena_dashboards.figure import Figure
-from causalarena_dashboards.findings import Findings, MeasureStyle
+from causalarena_dashboards.findings import Description, Findings, MeasureStyle, Study
 
 CHARTED = ("replicate", "status", "estimate", "se", "lower", "upper", "truth", "p_value", "message", "warnings")
 
 
 def findings(
-    design: Design, cells: pd.DataFrame, fits: Fits, board: pd.DataFrame, overall: pd.DataFrame, pairs: pd.DataFrame
+    design: Design,
+    study: Study,
+    cells: pd.DataFrame,
+    fits: Fits,
+    own: Sequence[Measure],
+    board: pd.DataFrame,
+    overall: pd.DataFrame,
+    pairs: pd.DataFrame,
 ) -> Findings:
     if board.empty:
         raise InputError("no fit is stored yet")
+    meanings = {measure.name: " ".join(paragraphs(type(measure).__doc__)) for measure in own}
+    measures = enumerate(fits.measures.items())
     return Findings(
         name=design.name,
         level=design.level,
-        styles={name: _style(measure, design.level, i) for i, (name, measure) in enumerate(fits.measures.items())},
+        study=study,
+        styles={name: _style(each, design.level, i, meanings.get(name, "")) for i, (name, each) in measures},
         varied=summary.parameters(cells)[0],
         estimators=[method.label for method in design.methods],
         board=board.assign(comparison=fits.comparisons.codes[board.entry]),
         overall=overall,
         pairs=pairs.reset_index(),
-        fits=fits.rows[list(CHARTED)].assign(entry=fits.entries.codes),
+        fits=fits.rows[[*CHARTED]].assign(entry=fits.entries.codes, has_units=fits.has_units),
     )
 
 
-def _style(measure: MeasureSpec, level: float, place: int) -> MeasureStyle:
+def study(design: Design, by: str | None, chosen: Sequence[Mapping[str, Any]]) -> Study:
+    """`chosen` has the conditions that cut the results down to a part of the design."""
+
+    def described(kind: str, variants: list[Variant]) -> dict[str, Description]:
+        # A table's variants have no key, and may merely share a plugin's name.
+        found = {variant.name: design.descriptions.get(f"{kind} {variant.name}") for variant in variants if variant.key}
+        return {name: Description(**vars(said)) for name, said in found.items() if said}
+
+    def written(name: str, values: Any) -> str:
+        listed = values if pd.api.types.is_list_like(values) else [values]
+        return f"{name.removeprefix('scenario.')}={' or '.join(map(summary.setting, listed))}"
+
+    return Study(
+        scenarios=described("scenario", design.cells),
+        estimators=described("estimator", design.methods),
+        violates=[cell.violates for cell in design.cells],
+        vectors={element: name for cell in design.cells for element, name in cell.vectors.items()},
+        nulls=design.nulls,
+        seed=design.seed if any(cell.key for cell in design.cells) else None,
+        by=by,
+        where=", ".join(written(*condition) for conditions in chosen for condition in conditions.items()),
+        most_lost=MAX_FAILURE_RATE,
+        significance=VALIDITY_ALPHA,
+    )
+
+
+def _style(measure: MeasureSpec, level: float, place: int, meaning: str) -> MeasureStyle:
     built_in = measure.name in MEASURES
     guide = 0 if measure.signed and built_in else measure.ideal(level)
     title, field = measure.title or measure.name.replace("_", " "), "" if built_in else f"measure{place}"
-    return MeasureStyle(title, guide, measure.share_of, measure.best == "high", field)
+    return MeasureStyle(title, guide, measure.share_of, measure.best, field, measure.rewards_overconfidence, meaning)
+
+
+def methods_section(findings: Findings, caveats: Sequence[str], versions: Mapping[str, list[str]], format: str) -> str:
+    if format not in formats.FOR_PAPERS:
+        raise InputError(unknown("format", format, formats.FOR_PAPERS))
+    return formats.FOR_PAPERS[format]("Simulation study", ademp.for_a_paper(findings, caveats, _software(versions)))
+
+
+def _software(versions: Mapping[str, list[str]]) -> str:
+    return ", ".join(f"{library} {' and '.join(seen)}" for library, seen in versions.items())
 
 
 def own_measures(board: pd.DataFrame) -> list[str]:
@@ -108,11 +158,10 @@ def table(
 
 def about(design: Design, fits: int, failed: int, versions: Mapping[str, list[str]]) -> tuple[dict[str, str], str]:
     """Return the facts of the report's last section, and a sweep file that repeats the study if it was run here."""
-    facts = {"fits": f"{fits:,}, of which {failed:,} failed", "level": str(design.level)}
+    facts = {"fits": f"{fits:,}, of which {failed:,} failed"}
     if versions:  # a table from other software has none
-        codes = dict.fromkeys(f"{variant.name} {variant.code}" for variant in (*design.cells, *design.methods))
-        made_with = ", ".join(f"{library} {' and '.join(seen)}" for library, seen in versions.items())
-        facts |= {"seed": str(design.seed), "fits made with": made_with, "code fingerprints": ", ".join(codes)}
+        codes = dict.fromkeys(f"{variant.name} {variant.code}" for variant in design.variants if variant.key)
+        facts |= {"fits made with": _software(versions), "code fingerprints": ", ".join(codes)}
     facts["report made with"] = f"causalarena {version('causalarena')}"
     return facts, _sweep_file(design) if versions else ""
 
@@ -120,7 +169,7 @@ def about(design: Design, fits: int, failed: int, versions: Mapping[str, list[st
 def _sweep_file(design: Design) -> str:
     """Values are written as JSON, which is valid YAML."""
 
-    def entry(variant: Variant, **more: str) -> str:
+    def entry(variant: Variant, **more: Any) -> str:
         return f"  - {json.dumps(variant.name)}: {json.dumps(variant.parameters | more)}"
 
     settings = {"name": design.name, "seed": design.seed, "replicates": design.replicates, "level": design.level}
@@ -129,5 +178,8 @@ def _sweep_file(design: Design) -> str:
         lines[2] += f"  # the most; a precision target stopped the cells below at {', '.join(map(str, design.stops))}"
     if design.plugins:  # without their folders, since the report is for mailing
         lines.append(f"plugins: {json.dumps([Path(file).name for file in design.plugins])}")
-    lines += ["estimators:", *(entry(method, label=method.label) for method in design.methods if method.key)]
+    if design.kept and design.kept.settings.get("timeout"):
+        lines.append(f"timeout: {design.kept.settings['timeout']}")
+    lines.append("estimators:")
+    lines += [entry(m, label=m.label, **({"only": m.only} if m.only else {})) for m in design.methods if m.key]
     return "\n".join([*lines, "scenarios:", *(entry(cell) for cell in design.cells if cell.key)])

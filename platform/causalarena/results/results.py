@@ -59,6 +59,7 @@ class Results:
         absent = {name: np.nan for name in Scores._fields if name not in rows}
         self.design, self._rows, self._notes, self._store = design, rows.assign(**absent), list(notes), store
         self._measures: Sequence[Measure] = ()
+        self._chosen: list[Mapping[str, Any]] = []  # the conditions of each call of `where`
         self.fits_run = 0
         self.tracking_error: str | None = None
         self._ranked: dict[tuple[str | None, str | None], Rankings] = {}
@@ -102,7 +103,9 @@ class Results:
         rows = rows[cells[rows.cell] & methods[rows.method] & rows.estimand.isin(estimands.estimand[scored])]
         if rows.empty:
             raise InputError(f"no fit has the chosen {' and '.join(wanted)} together")
-        return with_measures(Results(self.design, rows, self._notes, self._store), self._measures)
+        part = with_measures(Results(self.design, rows, self._notes, self._store), self._measures)
+        part._chosen = self._chosen if len(rows) == len(self._rows) else [*self._chosen, wanted]
+        return part
 
     def leaderboard(self, by: str | None = None, reference: str | None = None) -> pd.DataFrame:
         """Return the measures and the rank of each estimator in each cell and estimand, best first.
@@ -222,6 +225,21 @@ class Results:
         store.write(name, page.encode(errors="replace"))
         return store.folder / name
 
+    def methods_section(self, format: str = "markdown", *, by: str | None = None) -> str:
+        """Return the study's aims, data, estimands, methods and performance measures, as a section for a paper.
+
+        Args:
+            format: "markdown" or "latex".
+            by: The measure to rank on, as for `leaderboard`.
+
+        >>> fits = pd.DataFrame({"replicate": [0, 1], "estimate": [1.5, 3.0]})
+        >>> causalarena.load(fits, truth=1).methods_section("latex").splitlines()[0]
+        '\\\\section{Simulation study}'
+        """
+        from causalarena.results import reporting
+
+        return reporting.methods_section(self._findings(by), self.caveats(), self._versions, format)
+
     def caveats(self) -> list[str]:
         """Return what a reader of these results ought to know, such as that the sweep is unfinished.
 
@@ -295,7 +313,9 @@ class Results:
 
         board = self._board(by, reference)
         named = self._named(board).assign(entry=board.index, cell=board.cell.to_numpy())
-        return reporting.findings(self.design, self._cells, self._sorted, named, self.overall(by), self._pairs(by))
+        study = reporting.study(self.design, by, self._chosen)
+        scored = named, self.overall(by), self._pairs(by)
+        return reporting.findings(self.design, study, self._cells, self._sorted, self._measures, *scored)
 
     def _score(self, reference: str | None = None) -> pd.DataFrame:
         return score_board(self._sorted, reference)

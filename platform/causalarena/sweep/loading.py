@@ -22,6 +22,7 @@ from causalarena.plugins.fingerprint import Fingerprint, fingerprint
 from causalarena.plugins.shipping import Input, Shipment, shipment_of
 from causalarena.records import Design, Variant
 from causalarena.scoring.measures import MEASURES
+from causalarena.sweep.descriptions import with_descriptions
 from causalarena.sweep.document import Document, read_document, validate
 from causalarena.sweep.entries import Grid, entries_of, is_table, read_grid
 from causalarena.sweep.grid import Cell, Expansion, Method
@@ -224,6 +225,7 @@ def _build(document: Document, settings: Settings, registry: Registry, known: Ma
         except InputError as error:
             raise document.fault(("published",), str(error)) from None
         design = replace(design, published=published)
+    design = with_descriptions(design, [c.scenario for _, c in cells], [m.estimator for _, m in methods], registry)
     inputs = [found for found in expansion.inputs.values() if found.hashes]
     plugins = [cell for _, cell in cells], [method for _, method in methods]
     fingerprints = [*expansion.fingerprints, *(fingerprint(type(measure)) for measure in measures)]

@@ -67,7 +67,9 @@ class Group:
 
 @dataclass(frozen=True)
 class BeforeAfter:
-    """Two groups of people. The model that predicts their outcomes was trained on other, untreated people.
+    """Treated people and untreated controls. Only some are labelled, which means that their outcome is known. A model,
+    the surrogate, predicts each outcome twice: from measurements taken before treatment, and from those taken after.
+    It was trained on other, untreated people.
 
     Args:
         treated: Those who were treated between the two measurements.

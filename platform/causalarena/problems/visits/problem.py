@@ -31,7 +31,7 @@ class VisitsProblem(Problem[Visits]):
     estimands = (
         Estimand(
             "psi",
-            "the mean of the fitted effects of single intervals. Below 0 treatment delays the event",
+            "the effect in a single interval, shown as its mean over intervals. Below 0 treatment delays the event",
             ratio=TIME_RATIO,
         ),
         Estimand(

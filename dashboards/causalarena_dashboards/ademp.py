@@ -1,0 +1,310 @@
+"""The design of a study in words: aims, data, estimands, methods and performance measures (ADEMP).
+
+The report shows these sections, and `formats` writes them for a paper. The layout is that of Morris, White and
+Crowther, "Using simulation studies to evaluate statistical methods".
+"""
+
+import math
+from collections import Counter, defaultdict
+from collections.abc import Iterator, Mapping, Sequence
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from causalarena_dashboards import summary, verdict
+from causalarena_dashboards.findings import Description, Findings
+from causalarena_dashboards.formats import Docstring, Sections, Terms
+from causalarena_dashboards.summary import Row, counted, listed
+
+MOST_VALUES, MOST_REASONS = 12, 3
+CELL = "A scenario is a way to simulate data with a known truth, and a cell is a scenario with every parameter fixed."
+MEASURES = {
+    "bias": "The mean error, where an error is the estimate less the truth.",
+    "relative_bias": "The mean of the error divided by the truth.",
+    "empirical_se": "The SD of the errors.",
+    "model_se": "The root mean square of the SEs that the estimator reported.",
+    "model_se_error": "By how many per cent the model SE exceeds the empirical SE.",
+    "relative_precision": "By how many per cent the reference estimator's variance exceeds this one's.",
+    "mse": "The mean squared error.",
+    "rmse": "The root of the mean squared error.",
+    "mae": "The mean absolute error.",
+    "coverage": "The share of intervals that hold the truth. It should be {level}.",
+    "bias_eliminated_coverage": "The coverage that the intervals would have without the estimator's bias.",
+    "width": "The mean length of the intervals.",
+    "interval_score": "An interval's width, plus {penalty} times the distance by which it misses the truth, averaged "
+    "over the fits. It is low when intervals are short and seldom miss.",
+    "power": "The share of fits that reject the null value, at {size}. Where the null is true, it is the type-I error.",
+    "failure_rate": "The share of fits that failed.",
+    "seconds": "The mean time of a fit.",
+    "shared_seconds": "The mean time of the steps that a fit shares with others.",
+    "median_absolute_error": "The median absolute error.",
+    "standardized_bias": "The bias divided by the SD of the errors.",
+    "simultaneous_coverage": "The share of fits whose limits hold the truth of every unit or element.",
+    "size_adjusted_power": "The power once the test is made to reject in exactly {size} of the matching cell with no "
+    "effect.",
+    "gap": "How far an estimator's score is behind that of the best of those ranked with it, paired by replicate.",
+}
+
+
+class Parameter(NamedTuple):
+    name: str
+    values: str
+    meaning: str
+    role: str
+    """"varied", "fixed" or "default"."""
+
+
+class Ademp:
+    """Everything here is said of the rows on the board, which may be only a part of the study."""
+
+    def __init__(self, findings: Findings) -> None:
+        self._findings, self._study = findings, findings.study
+        self._cells = list({row["cell"]: row for row in findings.rows}.values())
+        self._methods = list({row["label"]: row for row in findings.rows}.values())
+        self._methods.sort(key=lambda row: findings.estimators.index(row["label"]))
+        self._of_scenarios = list(_parameters(self._cells, "scenario", self._study.scenarios))
+        self._of_estimators = list(_parameters(self._methods, "estimator", self._study.estimators))
+
+    def sections(self) -> Sections:
+        return {
+            "Aims": list(self._aims()),
+            "Data": list(self._data()),
+            "Estimands": [Terms([(name, list(self._estimand(name))) for name in self._estimands()])],
+            "Methods": list(self._estimators()),
+            "Performance measures": list(self._measures()),
+        }
+
+    def key(self) -> Terms:
+        """Say in a line what each name in the verdict stands for."""
+        study, entries = self._study, []
+        for kind, rows, described in (
+            ("estimator", self._methods, study.estimators),
+            ("scenario", self._cells, study.scenarios),
+        ):
+            for name in dict.fromkeys(row[kind] for row in rows):
+                entries += [
+                    (name, [Docstring(text)]) for text in (described[name].text[:1] if name in described else ())
+                ]
+        varied = [
+            each for each in (*self._of_scenarios, *self._of_estimators) if each.role == "varied" and each.meaning
+        ]
+        return Terms(entries + [(each.name, [Docstring(each.meaning)]) for each in varied])
+
+    def setting(self) -> list[str]:
+        """Describe each kind of data."""
+        names = dict.fromkeys(row["scenario"] for row in self._cells)
+        texts = dict.fromkeys(self._study.scenarios[name].data for name in names if name in self._study.scenarios)
+        return [Docstring(text) for text in texts if text]
+
+    def meaning(self, estimand: str) -> list[str]:
+        whole = self._study.vectors.get(estimand, estimand)
+        for kind, described in (("scenario", self._study.scenarios), ("estimator", self._study.estimators)):
+            names = dict.fromkeys(row[kind] for row in self._findings.rows if row["estimand"] == estimand)
+            if texts := dict.fromkeys(described[n].estimands.get(whole) for n in names if n in described).keys() - {
+                None
+            }:
+                return [Docstring(_sentence(text or "")) for text in sorted(texts, key=str)]
+        return []
+
+    def subset(self) -> str:
+        study, cells, labels = self._study, len(self._cells), len(self._methods)
+        if not study.where:
+            return ""
+        total = f"{cells:,} of its {counted(len(study.violates), 'cell')}"
+        total += f" and {labels:,} of its {counted(len(self._findings.estimators), 'estimator')}"
+        return f"This covers only the part of the study with {study.where}: {total}. Ranks are among these alone."
+
+    def _estimands(self) -> list[str]:
+        return list(dict.fromkeys(self._study.vectors.get(name, name) for name in self._findings.comparisons.estimand))
+
+    def _aims(self) -> Iterator[str]:
+        count, cells = len(self._methods), len(self._cells)
+        whom = f"compare {count:,} estimators" if count > 1 else f"assess the estimator {self._methods[0]['label']}"
+        aim = "whether it is valid" if cells == 1 else "where it is valid"
+        if count > 1:
+            aim = "which are valid" + " in which cells" * (cells > 1) + ", and which performs best"
+        yield f"The aim is to {whom} of {listed(self._estimands())} on data with a known truth, and to find {aim}."
+        if self._study.where:
+            yield self.subset()
+
+    def _data(self) -> Iterator[str | Terms]:
+        findings, study = self._findings, self._study
+        size = f"{summary.replicates(findings.board)}{' each' * (len(self._cells) > 1)}"
+        said = f"{CELL} A replicate is one data set from a cell, and a fit is one estimator applied to it."
+        said += f" There {'are' if self._cells[1:] else 'is'} {counted(len(self._cells), 'cell')}, with {size}."
+        if study.seed is not None:
+            is_paired = len(self._methods) > 1 and not findings.board.unpaired.any()
+            said += f" The seed is {study.seed}{', and the estimators see the same data sets' * is_paired}."
+        yield said
+        yield from self.setting()
+        entries = []
+        for name, count in Counter(row["scenario"] for row in self._cells).items():
+            own = [row for row in self._cells if row["scenario"] == name]
+            sizes = {c: len({row[c] for row in own}) for c in own[0] if c.startswith("scenario.")}
+            varied = [column.removeprefix("scenario.") for column, size in sizes.items() if size > 1]
+            how = (
+                "each value"
+                if len(varied) == 1
+                else "every combination"
+                if math.prod(sizes.values()) == count
+                else "some combinations"
+            )
+            cells = f"It has {counted(count, 'cell')}" + (f", for {how} of {listed(varied)}." if varied else ".")
+            entries.append((name, [*_text(study.scenarios.get(name)), cells]))
+        yield Terms(entries)
+        yield from _settings(self._of_scenarios)
+        if broken := list(self._broken()):
+            yield Terms(broken, "Assumptions that the scenarios break")
+
+    def _broken(self) -> Iterator[tuple[str, list[str]]]:
+        grid, cells = self._findings.cell_grid, defaultdict(list)
+        for i, row in enumerate(self._cells):
+            for name, why in (self._study.violates[row["cell"]] or {}).items():
+                cells[name, why].append(i)
+        reasons, together = defaultdict(list), defaultdict(list)
+        for (name, why), places in cells.items():
+            reasons[name].append((why, tuple(places)))
+        for name, own in reasons.items():
+            together[tuple(own)].append(name)
+        for found, names in together.items():
+            said = []
+            for why, places in found[:MOST_REASONS]:
+                chosen = np.isin(np.arange(grid.size), places)
+                where = "" if chosen.all() else grid.condition_for(chosen) or f"{len(places):,} of {grid.size:,} cells"
+                said.append(
+                    _sentence(
+                        why.rstrip(".") + (where and f" ({'where' if grid.condition_for(chosen) else 'in'} {where})")
+                    )
+                )
+            yield ", ".join(names), [" ".join(said + ["Other cells have other reasons."] * (len(found) > MOST_REASONS))]
+
+    def _estimand(self, name: str) -> Iterator[str]:
+        findings, vectors = self._findings, self._study.vectors
+        rows = [row for row in findings.rows if vectors.get(row["estimand"], row["estimand"]) == name]
+        yield from self.meaning(rows[0]["estimand"])
+        elements = list(dict.fromkeys(row["estimand"] for row in rows if row["estimand"] != name))
+        whole = findings.spread.loc[[row["entry"] for row in rows if row["estimand"] == name]]
+        said, has_units = [], whole.has_units.any()
+        if elements:
+            said.append(f"It is a vector. {listed(elements)} {'are each' if elements[1:] else 'is'} scored by itself.")
+        if has_units:
+            part = "element" if name in vectors.values() else "unit"
+            said.append(
+                f"It has a truth for each {part}. Bias is that of their mean, and other measures are over {part}s."
+            )
+        if truth := summary.span([whole.truth_least.min(), whole.truth_most.max()], ".3g"):
+            said.append(
+                f"Its true {'mean' if has_units else 'value'} {'ranges from' if ' ' in truth else 'is'} {truth}."
+            )
+        if set(summary.POWERS) & set(findings.main_measures):
+            said.append(f"Its null value, which means no effect, is {self._study.nulls.get(name, 0):g}.")
+        yield " ".join(said)
+
+    def _estimators(self) -> Iterator[str | Terms]:
+        entries, ran = [], defaultdict(set)
+        for row in (row for row in self._findings.rows if row["replicates"]):
+            ran[row["estimator"]].add(row["cell"])
+        for name in dict.fromkeys(row["estimator"] for row in self._methods):
+            described, said = self._study.estimators.get(name), []
+            labels = [row["label"] for row in self._methods if row["estimator"] == name]
+            if described and described.assumes:
+                said.append(f"Its assumptions: {', '.join(described.assumes)}.")
+            for scenario in dict.fromkeys(row["scenario"] for row in self._cells) if described else ():
+                if described and (why := described.biased_on.get(scenario)):
+                    said.append(f"It is known to be biased on {scenario}: {why.rstrip('.')}.")
+            if labels != [name]:
+                said.append(
+                    f"It appears as {listed(labels)}." if len(labels) <= 2 else f"It has {len(labels)} variants."
+                )
+            if len(ran[name]) < len(self._cells):
+                said.append(f"It was fitted in {len(ran[name]):,} of {counted(len(self._cells), 'cell')}.")
+            entries.append((name, [*_text(described), *([" ".join(said)] if said else [])]))
+        if any(texts for _, texts in entries):
+            yield Terms(entries)
+        else:
+            yield f"The estimator{'s are' if entries[1:] else ' is'} {listed([name for name, _ in entries])}."
+        yield from _settings(self._of_estimators)
+
+    def _measures(self) -> Iterator[str | Terms]:
+        findings, alpha = self._findings, 1 - self._findings.level
+        numbers = {"level": f"{findings.level * 100:g}%", "size": f"{alpha * 100:g}%", "penalty": f"{2 / alpha:.4g}"}
+
+        def terms(names: Sequence[str]) -> list[tuple[str, list[str]]]:
+            texts = {
+                name: MEASURES.get(name, "").format(**numbers) or Docstring(findings.style(name).meaning)
+                for name in names
+            }
+            return [(findings.title(name), [text] if text else []) for name, text in texts.items()]
+
+        said = "Each measure sums up an estimator's successful fits in one cell."
+        if findings.board.intervals.any():
+            said += f" Intervals are at the {numbers['level']} level."
+        yield f"{said} Its Monte Carlo SE is its standard error from having only so many replicates."
+        yield Terms(terms([*findings.main_measures, *["gap"] * (not findings.pairs.empty)]))
+        others = [name for name in findings.measures if name in MEASURES and name not in findings.main_measures]
+        yield Terms(terms(others), "The other measures", folded=True)
+
+
+def for_a_paper(findings: Findings, caveats: Sequence[str], software: str) -> Sections:
+    """Return the sections with what the report says elsewhere: the rules of ranking, and the software."""
+    sections = Ademp(findings).sections()
+    sections["Aims"] += caveats
+    sections["Performance measures"][-1:] = verdict.rules(findings)  # in place of the measures that no table shows
+    if lost := int(findings.board.groupby(["cell", "label"]).failed.max().sum()):
+        sections["Performance measures"].append(f"In all, {counted(lost, 'fit')} failed. None was drawn again.")
+    return sections | ({"Software": [f"The fits were made with {software}."]} if software else {})
+
+
+def _parameters(rows: list[Row], kind: str, described: Mapping[str, Description]) -> Iterator[Parameter]:
+    """Plugins that have a parameter of the same name and meaning share its entry."""
+    plugins = list(dict.fromkeys(row[kind] for row in rows))
+    for column in (column for column in rows[0] if column.startswith(f"{kind}.")):
+        name, found = column.removeprefix(f"{kind}."), defaultdict[str, dict[str, dict[Any, None]]](dict)
+        for row in rows:
+            meaning = described[row[kind]].parameters.get(name, "") if row[kind] in described else ""
+            found[meaning].setdefault(row[kind], {})[row[column]] = None
+        for meaning, every in found.items():
+            values = {plugin: own for plugin, own in every.items() if set(own) != {None}}
+            owners = defaultdict(list)
+            for plugin, own in values.items():
+                owners[_values(list(own))].append(plugin)
+            is_set = any(plugin not in described or name in described[plugin].changed for plugin in values)
+            is_varied = any(len(own) > 1 for own in values.values()) or (kind == "scenario" and len(owners) > 1)
+            texts = [text + (f" in {listed(whose)}" if whose != plugins else "") for text, whose in owners.items()]
+            if values:
+                yield Parameter(
+                    name, "; ".join(texts), meaning, "varied" if is_varied else "fixed" if is_set else "default"
+                )
+
+
+def _values(values: list[Any]) -> str:
+    if is_numeric := all(type(value) in (int, float) for value in values):
+        values = sorted(values)
+    texts = ["none" if value is None else summary.setting(value) for value in values]
+    if len(texts) <= MOST_VALUES:
+        return listed(texts, "or")
+    return f"{len(texts):,} values " + (f"from {texts[0]} to {texts[-1]}" if is_numeric else f"such as {texts[0]}")
+
+
+def _settings(parameters: list[Parameter]) -> Iterator[Terms]:
+    headings = {
+        "varied": "Parameters that vary",
+        "fixed": "Fixed parameters",
+        "default": "Parameters left at their defaults",
+    }
+    for role, heading in headings.items():
+        own = [each for each in parameters if each.role == role]
+        entries = [(f"{each.name} = {each.values}", [Docstring(each.meaning)] * bool(each.meaning)) for each in own]
+        if entries:
+            yield Terms(entries, heading, folded=role == "default")
+
+
+def _text(described: Description | None) -> list[str]:
+    return [Docstring(paragraph) for paragraph in described.text] if described else []
+
+
+def _sentence(phrase: str) -> str:
+    """A first word that may be a name, such as x1, keeps its case."""
+    first = phrase.partition(" ")[0]
+    capitalised = phrase[:1].upper() + phrase[1:] if first.isascii() and first.isalpha() and first.islower() else phrase
+    return capitalised + "." * (not phrase.endswith((".", "?", "!")))
