@@ -11,39 +11,18 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from causalarena_dashboards import summary, verdict
+from causalarena_dashboards import rules, summary
 from causalarena_dashboards.findings import Description, Findings
 from causalarena_dashboards.formats import Docstring, Sections, Terms
 from causalarena_dashboards.summary import Row, counted, listed
 
+TITLE = "Simulation study"
 MOST_VALUES, MOST_REASONS = 12, 3
-CELL = "A scenario is a way to simulate data with a known truth, and a cell is a scenario with every parameter fixed."
-MEASURES = {
-    "bias": "The mean error, where an error is the estimate less the truth.",
-    "relative_bias": "The mean of the error divided by the truth.",
-    "empirical_se": "The SD of the errors.",
-    "model_se": "The root mean square of the SEs that the estimator reported.",
-    "model_se_error": "By how many per cent the model SE exceeds the empirical SE.",
-    "relative_precision": "By how many per cent the reference estimator's variance exceeds this one's.",
-    "mse": "The mean squared error.",
-    "rmse": "The root of the mean squared error.",
-    "mae": "The mean absolute error.",
-    "coverage": "The share of intervals that hold the truth. It should be {level}.",
-    "bias_eliminated_coverage": "The coverage that the intervals would have without the estimator's bias.",
-    "width": "The mean length of the intervals.",
-    "interval_score": "An interval's width, plus {penalty} times the distance by which it misses the truth, averaged "
-    "over the fits. It is low when intervals are short and seldom miss.",
-    "power": "The share of fits that reject the null value, at {size}. Where the null is true, it is the type-I error.",
-    "failure_rate": "The share of fits that failed.",
-    "seconds": "The mean time of a fit.",
-    "shared_seconds": "The mean time of the steps that a fit shares with others.",
-    "median_absolute_error": "The median absolute error.",
-    "standardized_bias": "The bias divided by the SD of the errors.",
-    "simultaneous_coverage": "The share of fits whose limits hold the truth of every unit or element.",
-    "size_adjusted_power": "The power once the test is made to reject in exactly {size} of the matching cell with no "
-    "effect.",
-    "gap": "How far an estimator's score is behind that of the best of those ranked with it, paired by replicate.",
-}
+CELL = (
+    "A scenario is a way to simulate data with a known truth, and a cell is a scenario with every parameter fixed. "
+    "A replicate is one data set from a cell, and a fit is one estimator applied to it."
+)
+ROLES = {"varied": "Parameters that vary", "fixed": "Fixed parameters", "default": "Parameters left at their defaults"}
 
 
 class Parameter(NamedTuple):
@@ -51,7 +30,7 @@ class Parameter(NamedTuple):
     values: str
     meaning: str
     role: str
-    """"varied", "fixed" or "default"."""
+    """One of `ROLES`."""
 
 
 class Ademp:
@@ -62,6 +41,7 @@ class Ademp:
         self._cells = list({row["cell"]: row for row in findings.rows}.values())
         self._methods = list({row["label"]: row for row in findings.rows}.values())
         self._methods.sort(key=lambda row: findings.estimators.index(row["label"]))
+        self._plugins = {row["label"]: row["estimator"] for row in self._methods}
         self._of_scenarios = list(_parameters(self._cells, "scenario", self._study.scenarios))
         self._of_estimators = list(_parameters(self._methods, "estimator", self._study.estimators))
 
@@ -74,45 +54,50 @@ class Ademp:
             "Performance measures": list(self._measures()),
         }
 
-    def key(self) -> Terms:
-        """Say in a line what each name in the verdict stands for."""
-        study, entries = self._study, []
-        for kind, rows, described in (
-            ("estimator", self._methods, study.estimators),
-            ("scenario", self._cells, study.scenarios),
-        ):
-            for name in dict.fromkeys(row[kind] for row in rows):
-                entries += [
-                    (name, [Docstring(text)]) for text in (described[name].text[:1] if name in described else ())
-                ]
-        varied = [
-            each for each in (*self._of_scenarios, *self._of_estimators) if each.role == "varied" and each.meaning
-        ]
-        return Terms(entries + [(each.name, [Docstring(each.meaning)]) for each in varied])
+    def opening(self) -> list[str]:
+        """Return what a reader needs before the verdict: what a cell is, and what the data are like."""
+        return [*self._setting(), CELL]
 
-    def setting(self) -> list[str]:
-        """Describe each kind of data."""
+    def key(self) -> Terms:
+        """Define the estimands, scenarios and parameters that the verdict names."""
+        study, estimands = self._study, self._estimands()
+        meanings = [(name, self._meaning(name)) for name in estimands]
+        entries: list[tuple[str, list[str]]] = [(name, ["An estimand.", *texts]) for name, texts in meanings if texts]
+        scenarios = dict.fromkeys(row["scenario"] for row in self._cells)
+        entries += [
+            (name, ["A scenario.", *texts]) for name in scenarios if (texts := _text(study.scenarios.get(name)))
+        ]
+        chosen = [each for each in self._of_scenarios if each.role == "varied"]
+        chosen += [each for each in self._of_estimators if each.role == "varied" and each.meaning]
+        entries += [(each.name, [f"A parameter: {each.values}.", each.meaning]) for each in chosen]
+        fixed = [f"{each.name} = {each.values}" for each in self._of_scenarios if each.role == "fixed"]
+        joined: list[tuple[str, list[str]]] = [(name, [Docstring(" ".join(texts))]) for name, texts in entries]
+        return Terms(joined + [("throughout", ["; ".join(fixed)])] * bool(fixed))
+
+    def introduction(self, label: str) -> list[str]:
+        """Return what an estimator says of itself, as one paragraph or none."""
+        texts = _text(self._study.estimators.get(self._plugins[label]))
+        return [Docstring(" ".join(texts[:2]))] if texts else []
+
+    def _setting(self) -> list[str]:
         names = dict.fromkeys(row["scenario"] for row in self._cells)
         texts = dict.fromkeys(self._study.scenarios[name].data for name in names if name in self._study.scenarios)
-        return [Docstring(text) for text in texts if text]
+        return [Docstring(f"The data: {text}") for text in texts if text]
 
-    def meaning(self, estimand: str) -> list[str]:
-        whole = self._study.vectors.get(estimand, estimand)
-        for kind, described in (("scenario", self._study.scenarios), ("estimator", self._study.estimators)):
-            names = dict.fromkeys(row[kind] for row in self._findings.rows if row["estimand"] == estimand)
-            if texts := dict.fromkeys(described[n].estimands.get(whole) for n in names if n in described).keys() - {
-                None
-            }:
-                return [Docstring(_sentence(text or "")) for text in sorted(texts, key=str)]
-        return []
+    def _meaning(self, estimand: str) -> list[str]:
+        described = [self._study.scenarios.get(row["scenario"]) for row in self._cells]
+        described += [self._study.estimators.get(name) for name in self._plugins.values()]
+        texts = [each.estimands[estimand] for each in described if each and estimand in each.estimands]
+        return [Docstring(_sentence(text)) for text in texts[:1]]
 
-    def subset(self) -> str:
-        study, cells, labels = self._study, len(self._cells), len(self._methods)
-        if not study.where:
-            return ""
-        total = f"{cells:,} of its {counted(len(study.violates), 'cell')}"
-        total += f" and {labels:,} of its {counted(len(self._findings.estimators), 'estimator')}"
-        return f"This covers only the part of the study with {study.where}: {total}. Ranks are among these alone."
+    def caveats(self) -> list[str]:
+        """Say if this is only a part of the study."""
+        study, kept = self._study, []
+        sizes = {"cell": len(study.violates), "estimator": len(self._findings.estimators)}
+        for (noun, total), shown in zip(sizes.items(), (self._cells, self._methods), strict=True):
+            kept += [f"{len(shown):,} of its {counted(total, noun)}"] * (len(shown) < total)
+        part = f"This covers only the part of the study with {study.where}{': ' + listed(kept) if kept else ''}."
+        return [f"{part} Ranks are within that part."] if study.where else []
 
     def _estimands(self) -> list[str]:
         return list(dict.fromkeys(self._study.vectors.get(name, name) for name in self._findings.comparisons.estimand))
@@ -124,19 +109,17 @@ class Ademp:
         if count > 1:
             aim = "which are valid" + " in which cells" * (cells > 1) + ", and which performs best"
         yield f"The aim is to {whom} of {listed(self._estimands())} on data with a known truth, and to find {aim}."
-        if self._study.where:
-            yield self.subset()
+        yield from self.caveats()
 
     def _data(self) -> Iterator[str | Terms]:
         findings, study = self._findings, self._study
         size = f"{summary.replicates(findings.board)}{' each' * (len(self._cells) > 1)}"
-        said = f"{CELL} A replicate is one data set from a cell, and a fit is one estimator applied to it."
-        said += f" There {'are' if self._cells[1:] else 'is'} {counted(len(self._cells), 'cell')}, with {size}."
+        said = f"{CELL} There {'are' if self._cells[1:] else 'is'} {counted(len(self._cells), 'cell')}, with {size}."
         if study.seed is not None:
-            is_paired = len(self._methods) > 1 and not findings.board.unpaired.any()
+            is_paired = len(self._methods) > 1 and not study.imported and not findings.board.unpaired.any()
             said += f" The seed is {study.seed}{', and the estimators see the same data sets' * is_paired}."
         yield said
-        yield from self.setting()
+        yield from self._setting()
         entries = []
         for name, count in Counter(row["scenario"] for row in self._cells).items():
             own = [row for row in self._cells if row["scenario"] == name]
@@ -170,18 +153,15 @@ class Ademp:
             said = []
             for why, places in found[:MOST_REASONS]:
                 chosen = np.isin(np.arange(grid.size), places)
-                where = "" if chosen.all() else grid.condition_for(chosen) or f"{len(places):,} of {grid.size:,} cells"
-                said.append(
-                    _sentence(
-                        why.rstrip(".") + (where and f" ({'where' if grid.condition_for(chosen) else 'in'} {where})")
-                    )
-                )
+                condition = "" if chosen.all() else grid.condition_for(chosen)
+                where = f"in {len(places):,} of {grid.size:,} cells" if condition is None else f"where {condition}"
+                said.append(_sentence(why.rstrip(".") + f" ({where})" * (condition != "")))
             yield ", ".join(names), [" ".join(said + ["Other cells have other reasons."] * (len(found) > MOST_REASONS))]
 
     def _estimand(self, name: str) -> Iterator[str]:
         findings, vectors = self._findings, self._study.vectors
         rows = [row for row in findings.rows if vectors.get(row["estimand"], row["estimand"]) == name]
-        yield from self.meaning(rows[0]["estimand"])
+        yield from self._meaning(name)
         elements = list(dict.fromkeys(row["estimand"] for row in rows if row["estimand"] != name))
         whole = findings.spread.loc[[row["entry"] for row in rows if row["estimand"] == name]]
         said, has_units = [], whole.has_units.any()
@@ -216,6 +196,8 @@ class Ademp:
                 said.append(
                     f"It appears as {listed(labels)}." if len(labels) <= 2 else f"It has {len(labels)} variants."
                 )
+            if set(labels) <= set(self._study.imported) and self._study.software:
+                said.append("Its fits come from other software.")
             if len(ran[name]) < len(self._cells):
                 said.append(f"It was fitted in {len(ran[name]):,} of {counted(len(self._cells), 'cell')}.")
             entries.append((name, [*_text(described), *([" ".join(said)] if said else [])]))
@@ -226,33 +208,26 @@ class Ademp:
         yield from _settings(self._of_estimators)
 
     def _measures(self) -> Iterator[str | Terms]:
-        findings, alpha = self._findings, 1 - self._findings.level
-        numbers = {"level": f"{findings.level * 100:g}%", "size": f"{alpha * 100:g}%", "penalty": f"{2 / alpha:.4g}"}
-
-        def terms(names: Sequence[str]) -> list[tuple[str, list[str]]]:
-            texts = {
-                name: MEASURES.get(name, "").format(**numbers) or Docstring(findings.style(name).meaning)
-                for name in names
-            }
-            return [(findings.title(name), [text] if text else []) for name, text in texts.items()]
-
+        findings = self._findings
         said = "Each measure sums up an estimator's successful fits in one cell."
         if findings.board.intervals.any():
-            said += f" Intervals are at the {numbers['level']} level."
-        yield f"{said} Its Monte Carlo SE is its standard error from having only so many replicates."
-        yield Terms(terms([*findings.main_measures, *["gap"] * (not findings.pairs.empty)]))
-        others = [name for name in findings.measures if name in MEASURES and name not in findings.main_measures]
-        yield Terms(terms(others), "The other measures", folded=True)
+            said += f" Intervals are at the {findings.level * 100:g}% level."
+        yield f"{said} A measure's Monte Carlo SE is its standard error from having only so many replicates."
+        main = [*findings.main_measures, *["gap"] * (not findings.pairs.empty)]
+        yield Terms(rules.measures(findings, main))
+        others = [name for name in findings.measures if name in rules.MEASURES and name not in main]
+        yield Terms(rules.measures(findings, others), "The other measures", folded=True)
 
-
-def for_a_paper(findings: Findings, caveats: Sequence[str], software: str) -> Sections:
-    """Return the sections with what the report says elsewhere: the rules of ranking, and the software."""
-    sections = Ademp(findings).sections()
-    sections["Aims"] += caveats
-    sections["Performance measures"][-1:] = verdict.rules(findings)  # in place of the measures that no table shows
-    if lost := int(findings.board.groupby(["cell", "label"]).failed.max().sum()):
-        sections["Performance measures"].append(f"In all, {counted(lost, 'fit')} failed. None was drawn again.")
-    return sections | ({"Software": [f"The fits were made with {software}."]} if software else {})
+    def for_a_paper(self, caveats: Sequence[str]) -> Sections:
+        """Return the sections with what the report says elsewhere: the caveats, the rules, and the software."""
+        sections, study = self.sections(), self._study
+        sections["Aims"] += caveats
+        sections["Performance measures"][-1:] = rules.ranking(self._findings)  # in place of the other measures
+        if lost := int(self._findings.board.groupby(["cell", "label"]).failed.max().sum()):
+            redrawn = "" if study.imported else " No data were drawn again in their place."
+            sections["Performance measures"].append(f"In all, {counted(lost, 'fit')} failed.{redrawn}")
+        whose = "Apart from those of other software, the" if study.imported else "The"
+        return sections | ({"Software": [f"{whose} fits were made with {study.software}."]} if study.software else {})
 
 
 def _parameters(rows: list[Row], kind: str, described: Mapping[str, Description]) -> Iterator[Parameter]:
@@ -287,12 +262,7 @@ def _values(values: list[Any]) -> str:
 
 
 def _settings(parameters: list[Parameter]) -> Iterator[Terms]:
-    headings = {
-        "varied": "Parameters that vary",
-        "fixed": "Fixed parameters",
-        "default": "Parameters left at their defaults",
-    }
-    for role, heading in headings.items():
+    for role, heading in ROLES.items():
         own = [each for each in parameters if each.role == role]
         entries = [(f"{each.name} = {each.values}", [Docstring(each.meaning)] * bool(each.meaning)) for each in own]
         if entries:

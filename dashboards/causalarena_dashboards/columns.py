@@ -18,8 +18,8 @@ class Column(NamedTuple):
     """The numbers that the column sorts by, unless it is text."""
     group: str = ""
     """A heading that it shares with its neighbours."""
-    links: Sequence[str] = ()
-    """On a page, the anchor that each text leads to, or "" for none."""
+    links: Sequence[int] = ()
+    """On a page, the comparison to whose charts each text leads."""
 
     @property
     def left(self) -> bool:

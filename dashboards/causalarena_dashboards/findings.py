@@ -4,6 +4,7 @@ A comparison is one cell and estimand. An entry is one estimator in a comparison
 Charts of single fits get samples, whose size does not grow with the number of fits.
 """
 
+import sys
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
 from functools import cached_property
@@ -17,7 +18,7 @@ from causalarena_dashboards import summary
 from causalarena_dashboards.grid import Grid
 
 STANDINGS = ("first", "valid", "under-covers", "over-rejects", "fails")
-BUDGET = 300_000
+BUDGET = 150_000
 """The number of fits in each kind of sample, which the entries share."""
 FEWEST, MOST = 20, 1000
 QUANTILES = {"error_low": 0.025, "error_q1": 0.25, "error_median": 0.5, "error_q3": 0.75, "error_high": 0.975}
@@ -66,6 +67,10 @@ class Study(NamedTuple):
     nulls: Mapping[str, float]
     seed: int | None
     """Tables from other software have none."""
+    imported: list[str]
+    """The labels of the estimators whose fits come from such tables."""
+    software: str
+    """The libraries that made the other fits, with their versions."""
     by: str | None
     where: str
     """The conditions that chose the rows on the board, if those are not all of the study's."""
@@ -101,6 +106,8 @@ class Findings:
     """`entry`, the `rival`'s label, and how they compare."""
     fits: pd.DataFrame
     """These are sorted by `entry` and `replicate`."""
+    most_drawn: int = sys.maxsize
+    """The charts that would grow too large draw only this many of the best estimators."""
 
     @cached_property
     def measures(self) -> list[str]:
@@ -218,7 +225,7 @@ class Findings:
         has = self.spread.filter(regex="^(has|varies)_(error|se|p_value)").loc[board.entry].set_axis(board.index)
         has["has_interval"] = (board.intervals > 0) & board.simultaneous_coverage.isna()
         has["has_wins"] = board.entry.isin(self.pairs.entry[self.pairs.win_share.notna()])
-        has["is_valid"] = board.verdict == "valid"
+        has = has.mul(board.entry.isin(self._drawn.entry), axis=0).assign(is_valid=board.verdict == "valid")
         return (
             board[[*shown, *fields]]
             .rename(columns=fields)
@@ -238,6 +245,14 @@ class Findings:
         """Return the estimators that have a finite value of the measure, best first."""
         having = set(self.values(estimand, measure).index)
         return [label for label in self.overall.label[self.overall.estimand == estimand] if label in having]
+
+    def leading(self, estimand: str, measure: str = "place") -> list[str]:
+        return self.labels(estimand, measure)[: self.most_drawn]
+
+    @cached_property
+    def _drawn(self) -> pd.DataFrame:
+        """The rows of the board whose single fits and pairs are drawn."""
+        return self.board[self.board.replicates > 0].groupby("comparison").head(self.most_drawn)
 
     def values(self, estimand: str, measure: str) -> pd.Series:
         """Return the measure's finite values, by label."""
@@ -264,16 +279,18 @@ class Findings:
     @cached_property
     def zips(self) -> pd.DataFrame:
         """Limits for each unit are stored only as their means, which are no interval to draw."""
-        drawn = self.fits.entry.isin(self.entries.entry[self.entries.whole_intervals > 0])
-        return self._in_comparisons(zips(self.fits[drawn], len(self.entries)))
+        drawn = self.fits.entry.isin(self.entries.entry[self.entries.has_interval > 0])
+        return self._in_comparisons(zips(self.fits[drawn], len(self._drawn)))
 
     @cached_property
     def sample(self) -> pd.DataFrame:
-        return self._in_comparisons(first_fits(self.fits, len(self.entries)))
+        return self._in_comparisons(first_fits(self.fits[self.fits.entry.isin(self._drawn.entry)], len(self._drawn)))
 
     @cached_property
     def pair_results(self) -> pd.DataFrame:
-        return self._in_comparisons(self.pairs[["entry", "rival", "outcome", "win_share", "gap", "gap_mcse"]])
+        pairs = self.pairs[self.pairs.entry.isin(self._drawn.entry)]
+        pairs = self._in_comparisons(pairs[["entry", "rival", "outcome", "win_share", "gap", "gap_mcse"]])
+        return pairs.merge(self._drawn[["comparison", "label"]].rename(columns={"label": "rival"}))
 
     @cached_property
     def published(self) -> pd.DataFrame:

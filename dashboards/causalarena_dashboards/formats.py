@@ -1,7 +1,6 @@
 """Any table, or sections of text, in any of the formats that commands offer. Users' text stays text in each."""
 
 import re
-import unicodedata
 from collections.abc import Callable
 from itertools import groupby
 from typing import NamedTuple, TextIO
@@ -13,18 +12,13 @@ from causalarena_dashboards.columns import Column, cells, of_any
 
 LATEX_WORDS = {"\\": "backslash", "~": "asciitilde", "^": "asciicircum", "<": "less", ">": "greater", "|": "bar"}
 LATEX_WORDS |= {"`": "asciigrave"}
-GREEK = "alpha beta gamma delta epsilon zeta eta theta iota kappa lambda mu nu xi pi rho sigma tau upsilon phi chi psi omega"
+GREEK = (
+    "alpha beta gamma delta epsilon zeta eta theta iota kappa lambda mu nu xi pi rho sigma tau upsilon phi chi psi "
+    "omega Gamma Delta Theta Lambda Xi Pi Sigma Phi Psi Omega"
+)
 SIGNS = {"≤": "le", "≥": "ge", "≠": "ne", "≈": "approx", "∞": "infty", "√": "surd", "∈": "in", "∑": "sum", "⊥": "perp"}
-LATEX_MATHS = {
-    **{sign: rf"\{name}" for sign, name in SIGNS.items()},
-    **{"\N{MINUS SIGN}": "-", "\N{TILDE OPERATOR}": r"\sim"},
-    **{
-        unicodedata.lookup(
-            f"GREEK {'CAPITAL' if name.istitle() else 'SMALL'} LETTER {name.replace('mbd', 'md')}"
-        ): rf"\{name}"
-        for name in f"{GREEK} Gamma Delta Theta Lambda Xi Pi Sigma Phi Psi Omega".split()
-    },
-}
+LATEX_MATHS = {sign: rf"\{name}" for sign, name in SIGNS.items()} | {"\N{MINUS SIGN}": "-"}
+LATEX_MATHS |= dict(zip("αβγδεζηθικλμνξπρστυφχψωΓΔΘΛΞΠΣΦΨΩ", (rf"\{name}" for name in GREEK.split()), strict=True))
 """pdfLaTeX stops at these characters, which are common in statisticians' text."""
 
 

@@ -14,13 +14,16 @@ from causalarena_dashboards.formats import marked_up
 
 PLAIN_ROWS = 500
 """The rest of a table is compressed, and needs the page's script."""
+LONG_TEXT = 24
+"""A column with more letters than this may wrap."""
 
 
 @cache
 def _environment() -> Environment:
     loader = PackageLoader("causalarena_dashboards")
     environment = Environment(loader=loader, autoescape=True, undefined=StrictUndefined, trim_blocks=True)
-    environment.globals["body"], environment.filters["prose"] = _body, _prose
+    environment.globals |= {"body": _body, "plain_rows": lambda: PLAIN_ROWS}
+    environment.filters["prose"] = _prose
     return environment
 
 
@@ -41,20 +44,15 @@ def _body(columns: list[Column], shown: int) -> Markup:
     """Write a table's rows. A template would take seconds over a large board."""
 
     def cells(column: Column, hidden: bool) -> list[str]:
-        start = "<td" + (" class=more" if hidden else " class=text" if column.left else "")
-        keys = [""] * len(column.texts) if column.values is None else map(_sort_key, column.values)
+        is_long = column.left and max(map(len, column.texts), default=0) > LONG_TEXT
+        kind = "more" if hidden else '"text long"' if is_long else "text" if column.left else ""
         texts = list(map(html.escape, column.texts))
         if column.links:
-            texts = [
-                f'<a href="#{to}">{text}</a>' if to else text for to, text in zip(column.links, texts, strict=True)
-            ]
-        return [f"{start}{key}>{text}" for key, text in zip(keys, texts, strict=True)]
+            links = zip(column.links, texts, strict=True)
+            texts = [f'<a href="#within" data-cell={cell}>{text}</a>' for cell, text in links]
+        return [f"<td{kind and ' class='}{kind}>{text}" for text in texts]
 
     by_column = (cells(column, i >= shown) for i, column in enumerate(columns))
     rows = ["<tr>" + "".join(row) for row in zip(*by_column, strict=True)]
     plain, rest = "".join(rows[:PLAIN_ROWS]), "".join(rows[PLAIN_ROWS:]).encode(errors="replace")
     return Markup(f'<tbody data-rest="{deflated(rest) if rest else ""}">{plain}</tbody>')
-
-
-def _sort_key(value: float | None) -> str:
-    return "" if value is None else f" data-v={value:.6g}".replace("inf", "Infinity")

@@ -1,53 +1,68 @@
 """The report of a study, as one page: who wins where, who is invalid where, why fits failed, and the charts."""
 
 import json
+from base64 import b64encode
 from collections.abc import Mapping, Sequence
+from dataclasses import replace
 from itertools import product
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 import pandas as pd
 
-from causalarena_dashboards import columns, summary
-from causalarena_dashboards.ademp import CELL, Ademp
+from causalarena_dashboards import columns, formats, rules, summary
+from causalarena_dashboards.ademp import TITLE, Ademp
 from causalarena_dashboards.charts import CHARTS, Chart, Unsuitable, specification
 from causalarena_dashboards.columns import Column
 from causalarena_dashboards.figure import THEME, Spec, script
 from causalarena_dashboards.findings import Findings
 from causalarena_dashboards.page import deflated, render
-from causalarena_dashboards.verdict import rules, standings, verdicts
+from causalarena_dashboards.verdict import standings, verdicts
 
-MOST_CAUSES = 200
+MOST_CAUSES, MOST_DRAWN, MOST_NAMED = 200, 30, 5
 NUMBER = r"\b0x[0-9a-f]+\b|(?<![\w.])-?\d+(?:\.\d+)?(?:e[+-]?\d+)?"
+BLAMELESS = ("warning", "not_applicable", "scenario_error")
+EXPORTS = {"markdown": ("Markdown", "md"), "latex": ("LaTeX", "tex")}
 
 
-def report(findings: Findings, caveats: Sequence[str], about: Mapping[str, str], sweep: str, state: str) -> str:
-    """`about` and `sweep` say how to repeat the study. `state` goes near the top, to tell if the page is stale."""
-    ranked = not findings.entries.empty
+class Provenance(NamedTuple):
+    facts: Mapping[str, str]
+    sweep: str
+    """A sweep file, or "" if no fit was run here."""
+    repeats: str
+    """What that file repeats, such as "the study"."""
+
+
+def report(findings: Findings, caveats: Sequence[str], provenance: Provenance, state: str) -> str:
+    """`state` goes near the top, to tell if the page is stale."""
+    findings = replace(findings, most_drawn=MOST_DRAWN)
+    ranked, design = not findings.entries.empty, Ademp(findings)
     charts = {name: chart for name, chart in CHARTS.items() if ranked and chart.applies(findings)}
     tables = {table for chart in charts.values() for table in chart.tables}
     drawings = {name: _drawings(chart, findings) for name, chart in charts.items()}
-    main, more = _board(findings)
+    (main, more), failures, sections = _board(findings), _failures(findings), design.for_a_paper(caveats)
+    written = {format: formats.FOR_PAPERS[format](TITLE, sections).encode(errors="replace") for format in EXPORTS}
     return render(
         "report.html",
         title=findings.name,
         state=state,
         size=_size(findings),
-        design=Ademp(findings),
-        cell=CELL,
-        caveats=caveats,
+        design=design,
+        exports=[(*EXPORTS[format], b64encode(text).decode()) for format, text in written.items()],
+        caveats=[*design.caveats(), *caveats],
         findings=findings,
         verdicts=list(verdicts(findings)),
-        rules=rules(findings) if ranked else [],
+        rules=[*rules.ranking(findings), *rules.legend(findings)] if ranked else [],
         board=main,
         more=more,
+        remarks=rules.remarks(findings),
         fixed=_fixed(findings, {column.heading for column in main}),
         charts=charts,
-        failures=columns.of_any(_failures(findings)),
+        failures=columns.of_any(failures),
+        failures_note=_failures_note(findings, failures),
         agreement=summary.agreement(findings.board),
         published=_published(findings.published),
-        about=about,
-        sweep=sweep,
+        provenance=provenance,
         vega=script(),
         payload={
             "theme": THEME,
@@ -60,13 +75,16 @@ def report(findings: Findings, caveats: Sequence[str], about: Mapping[str, str],
 
 def _size(findings: Findings) -> str:
     board, scenarios = findings.board, findings.board.scenario.unique().tolist()
-    cells = summary.counted(board.cell.nunique(), "cell")
-    whose = (
-        f"{len(scenarios)} scenarios"
-        if scenarios[5:]
-        else f"the scenario{'s' * (len(scenarios) > 1)} {summary.listed(scenarios)}"
+    whose = f"the scenario{'s' * (len(scenarios) > 1)} {summary.listed(scenarios)}"
+    if findings.study.seed is None:
+        whose = f"the results in {summary.listed(scenarios)}"
+    elif len(scenarios) > MOST_NAMED:
+        whose = f"{len(scenarios)} scenarios"
+    estimators, cells = (
+        summary.counted(board.label.nunique(), "estimator"),
+        summary.counted(board.cell.nunique(), "cell"),
     )
-    return f"{summary.counted(board.label.nunique(), 'estimator')} in {cells} of {whose}; {summary.size(board, findings.level)}"
+    return f"{estimators} in {cells} of {whose}; {summary.size(board, findings.level)}"
 
 
 def _fixed(findings: Findings, shown: set[str]) -> dict[str, dict[str, str]]:
@@ -75,6 +93,17 @@ def _fixed(findings: Findings, shown: set[str]) -> dict[str, dict[str, str]]:
     names = [name for name in names if name.removeprefix("scenario.") not in shown]
     firsts = {row["scenario"]: row for row in findings.rows}
     return {key: {c.removeprefix("scenario."): summary.setting(row[c]) for c in names} for key, row in firsts.items()}
+
+
+def _failures_note(findings: Findings, failures: pd.DataFrame) -> str:
+    if failures.empty:  # A table from other software does not hold its warnings.
+        return "No fit failed." if findings.study.imported else "No fit failed, and no warning is stored."
+    note = "Messages that differ only in their numbers count as one cause."
+    if (failures.status == "warning").value_counts().max() == MOST_CAUSES:
+        note += f" Of the failures and of the warnings, at most the {MOST_CAUSES} commonest causes are shown."
+    if blameless := [status for status in BLAMELESS if status in set(failures.status)]:
+        note += f" The status {summary.listed(blameless, 'or')} counts against no estimator."
+    return note
 
 
 def _failures(findings: Findings) -> pd.DataFrame:
@@ -107,9 +136,9 @@ def _failures(findings: Findings) -> pd.DataFrame:
 def _board(findings: Findings) -> tuple[list[Column], list[Column]]:
     """Return the main columns, and those shown on request."""
     main, rows = columns.of_board(findings.board, findings.own_measures), findings.rows
-    named, charted = len(summary.comparison_columns(findings.board)), set(findings.entries.comparison)
-    links = [f"cell-{row['comparison']}" * (row["comparison"] in charted) for row in rows]
-    main = [*(c for c in main[:named] if len(set(c.texts)) > 1), main[named]._replace(links=links), *main[named + 1 :]]
+    named = len(summary.comparison_columns(findings.board))
+    labels = main[named]._replace(links=() if findings.entries.empty else [row["comparison"] for row in rows])
+    main = [*(column for column in main[:named] if len(set(column.texts)) > 1), labels, *main[named + 1 :]]
     shown = {column.heading for column in main}
     more = [columns.measure(rows, name) for name in findings.measures if name not in shown]
     return main, [Column("standing", standings(findings)), columns.setting(rows, "replicates"), *more]
@@ -169,5 +198,7 @@ def _packed(table: pd.DataFrame) -> dict[str, Any]:
             numbers = column.to_numpy("<f4" if 1e-30 < largest < 1e30 else "<f8")
         else:
             numbers = pd.to_numeric(column, downcast="integer").to_numpy()
-        packed[name] = {"type": numbers.dtype.name, "bytes": deflated(numbers.tobytes()), "texts": texts}
+        # Like bytes compress better side by side: the first of every number, then the second, and so on.
+        planes = np.ascontiguousarray(numbers).view(np.uint8).reshape(len(numbers), numbers.itemsize).T
+        packed[name] = {"type": numbers.dtype.name, "bytes": deflated(planes.tobytes()), "texts": texts}
     return packed

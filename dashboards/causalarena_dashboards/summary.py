@@ -15,6 +15,7 @@ WITHOUT_ERRORS = ("rmse", "width", "interval_score")
 POWERS = ("power", "size_adjusted_power")
 KINDS = {"interval_score": "with intervals", "rmse": "without intervals", "power": "with p-values alone"}
 """The kinds of estimator that are ranked apart, by the measure that ranks each."""
+OVERCONFIDENT = ("under-covers", "over-rejects")
 TYPE_I = "power is the type-I error"
 AGREEMENT = 3
 """A published value agrees with ours within this many combined standard errors."""

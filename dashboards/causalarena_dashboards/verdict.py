@@ -1,4 +1,4 @@
-"""The verdict in words: who ranks first, where each estimator stands and why, and the rules that were used."""
+"""The verdict in words: who ranks first, and where each estimator stands and why."""
 
 from collections import Counter, defaultdict
 from collections.abc import Iterable, Iterator
@@ -9,20 +9,13 @@ import numpy as np
 from causalarena_dashboards import columns, summary
 from causalarena_dashboards.columns import Column
 from causalarena_dashboards.findings import Findings
-from causalarena_dashboards.summary import Row, counted, listed
+from causalarena_dashboards.summary import OVERCONFIDENT, Row, counted, listed
 
-OVERCONFIDENT = ("under-covers", "over-rejects")
-BEHIND, UNTESTED = "valid, not first", "not first"
-STANDINGS = (
-    ("first",),
-    (BEHIND,),
-    (UNTESTED,),
-    *(("first", v) for v in OVERCONFIDENT),
-    *zip((*OVERCONFIDENT, "fails")),
-)
+BEHIND, UNTESTED = "valid but behind", "behind"
+STANDINGS = [("first",), (BEHIND,), (UNTESTED,), *(("first", fault) for fault in OVERCONFIDENT)]
+STANDINGS += [(fault,) for fault in (*OVERCONFIDENT, "fails")]
 """An estimator has one of these in each cell. It can be first but invalid only if the measure ignores that."""
 MOST_REASONS = 4
-BEST = {"low": "lowest", "high": "highest", "zero": "nearest to 0", "level": "nearest to the level"}
 
 
 class Place(NamedTuple):
@@ -161,14 +154,12 @@ def _evidence(findings: Findings, standing: tuple[str, ...], rows: list[Row]) ->
     elif standing[-1] == "over-rejects":
         yield f"It rejects a true null {span('power', '.1%')} of the time."
     elif standing[-1] == "fails":
-        lost = [1 - (row["intervals"] or row["replicates"] - row["failed"]) / row["replicates"] for row in rows]
-        how = (
-            "fail"
-            if all(row["intervals"] in (0, row["replicates"] - row["failed"]) for row in rows)
-            else "lack an interval"
-        )
+        succeeded = [row["replicates"] - row["failed"] for row in rows]
+        kept = [row["intervals"] or count for row, count in zip(rows, succeeded, strict=True)]
+        lost = summary.span([1 - count / row["replicates"] for row, count in zip(rows, kept, strict=True)], ".0%")
+        yield f"{lost} of its fits {'fail' if kept == succeeded else 'give no interval'}."
         causes = Counter(row["note"] for row in rows if row["note"] and row["failed"]).most_common(1)
-        yield f"{summary.span(lost, '.0%')} of its fits {how}." + "".join(f" For example: {c[:200]}" for c, _ in causes)
+        yield from (f"For example: {cause[:200]}" for cause, _ in causes)
     elif standing[-1] != "first" and len(measures := {row["ranked_by"] for row in rows}) == 1:
         title = findings.title(measures.pop())
         if times := span("relative_score", ".2f"):
@@ -183,9 +174,8 @@ def _shortfall(level: float, rows: list[Row]) -> str:
     mended = [(row["bias_eliminated_coverage"] - row["coverage"]) / (level - row["coverage"]) for row in rows]
     if not rows:
         return ""
-    bias, centred = (
-        summary.span([row[c] for row in rows], f) for c, f in (("bias", ".2g"), ("bias_eliminated_coverage", ".0%"))
-    )
+    bias = summary.span([row["bias"] for row in rows], ".2g")
+    centred = summary.span([row["bias_eliminated_coverage"] for row in rows], ".0%")
     if min(mended) > 2 / 3:
         return f"The main cause is a bias of {bias}, without which they would cover {centred}."
     if max(mended) < 1 / 3:
@@ -204,12 +194,15 @@ def _broken(findings: Findings, rows: list[Row]) -> list[list[tuple[str, str]]]:
 
 
 def _causes(findings: Findings, standing: tuple[str, ...], rows: list[Row], survived: set[str]) -> Iterator[str]:
-    """Say what the plugins declare of these cells. `survived` has the broken assumptions that it withstood somewhere."""
+    """Say what the plugins declare of these cells. `survived` has the assumptions whose failure it withstood."""
 
     def share(count: int) -> str:
         return "" if count == len(rows) else f" (in {count:,} of these {len(rows):,} cells)"
 
-    if not (described := findings.study.estimators.get(rows[0]["estimator"])):
+    def quoted(names: Iterable[str]) -> str:
+        return listed([f"“{name}”" for name in names])
+
+    if not (described := findings.study.estimators.get(rows[0]["estimator"])) or standing == ("fails",):
         return
     broken = _broken(findings, rows)
     cells: dict[str, dict[int, str]] = defaultdict(dict)
@@ -217,8 +210,8 @@ def _causes(findings: Findings, standing: tuple[str, ...], rows: list[Row], surv
         cells[name][i] = why
     if standing[-1] in ("first", BEHIND):
         if cells and all(map(_is_tested, rows)):
-            names = listed([f"\N{LEFT DOUBLE QUOTATION MARK}{name}\N{RIGHT DOUBLE QUOTATION MARK}" for name in cells])
-            yield f"It is valid although {names} {'do' if len(cells) > 1 else 'does'} not hold{share(sum(map(bool, broken)))}."
+            verb = "do" if len(cells) > 1 else "does"
+            yield f"It is valid although {quoted(cells)} {verb} not hold{share(sum(map(bool, broken)))}."
         return
     together = defaultdict(list)
     for name, reasons in sorted(cells.items(), key=lambda item: (item[0] in survived, -len(item[1]))):
@@ -226,8 +219,8 @@ def _causes(findings: Findings, standing: tuple[str, ...], rows: list[Row], surv
     for (found, is_survived), names in together.items():
         whys = [why.rstrip(".") for why in dict.fromkeys(why for _, why in found)]
         said = ", or ".join(whys[:MOST_REASONS]) + ", or the like" * (len(whys) > MOST_REASONS)
-        quoted = listed([f"\N{LEFT DOUBLE QUOTATION MARK}{name}\N{RIGHT DOUBLE QUOTATION MARK}" for name in names])
-        yield f"It assumes {quoted}, but {said}{share(len(found))}." + " It withstands that elsewhere." * is_survived
+        elsewhere = "; in other cells it is valid despite that" * is_survived
+        yield f"It assumes {quoted(names)}, but {said}{share(len(found))}{elsewhere}."
     by_design = Counter(described.biased_on[row["scenario"]] for row in rows if row["scenario"] in described.biased_on)
     yield from (f"It is known to be biased: {why.rstrip('.')}{share(count)}." for why, count in by_design.items())
     is_known = described.assumes and all(findings.study.violates[row["cell"]] is not None for row in rows)
@@ -274,71 +267,3 @@ def _qualifications(overall: list[Row], first: list[Row], kind: str) -> Iterator
 
 def _labels(rows: list[Row]) -> str:
     return listed([row["label"] for row in rows])
-
-
-def rules(findings: Findings) -> list[str]:
-    """State the rules of validity and of ranking, as paragraphs. Those that this study did not use are left out."""
-    rows, study = [row for row in findings.rows if row["replicates"]], findings.study
-    faults = []
-    if any(row["intervals"] for row in rows):
-        faults.append(
-            f"its intervals hold the truth significantly less than {findings.level * 100:g}% of the time (it under-covers)"
-        )
-    if any(row["under_null"] and findings.spread.has_p_value[row["entry"]] for row in rows):
-        faults.append(
-            f"it rejects a true null significantly more than {(1 - findings.level) * 100:g}% of the time (it over-rejects)"
-        )
-    tests = f" Significance is at {study.significance:.0%}." * bool(faults)
-    faults.append(f"it loses more than {study.most_lost:.0%} of its fits (it fails)")
-    validity = f"An estimator is valid in a cell unless {', or '.join(faults)}.{tests}"
-    if any(row["hard_failures"] for row in rows):
-        validity += " Fits that fail just where an interval would have missed count as misses."
-    has_rivals = len({row["comparison"] for row in rows}) < len(rows)
-    return [validity, *([" ".join(_ranking(findings, rows))] if has_rivals else [])]
-
-
-def _ranking(findings: Findings, rows: list[Row]) -> Iterator[str]:
-    scored = [row for row in rows if summary.answered(row)] or rows
-    measures = list(dict.fromkeys(row["ranked_by"] for row in scored))
-    if any(len(groups) > 1 for groups in findings.groups.values()):
-        kinds = [words for key, words in summary.KINDS.items() if key in set(map(summary.kind, scored))]
-        yield f"Estimators {listed([kinds[0], *(f'those {kind}' for kind in kinds[1:])])} are ranked apart."
-    for measure in measures:
-        own, style = [row for row in scored if row["ranked_by"] == measure], findings.style(measure)
-        estimands = list(dict.fromkeys(findings.study.vectors.get(r["estimand"], r["estimand"]) for r in own))
-        order = f"{findings.title(measure)}, {'highest' if measure == 'relative_precision' else BEST[style.best]} first"
-        if len(measures) == 1:
-            whom = "In each cell, estimators are ranked"
-        elif measure == "rmse" and any(findings.spread.has_units[row["entry"]] for row in own):
-            whom = (
-                f"Estimates of {listed(estimands)} are ranked"
-                if all(findings.spread.has_units[r["entry"]] for r in own)
-                else "Estimates without intervals, and those for each unit or element, are ranked"
-            )
-        else:
-            whom = f"Estimators {summary.KINDS[summary.kind(own[0]) or '']} are ranked"
-        where = " where a cell with no effect shows their size," * (
-            measure == summary.POWERS[1] and "power" in measures
-        )
-        if style.needs_validity:
-            yield f"{whom} by validity and then by {order}."
-        else:
-            faults = listed([v for v in OVERCONFIDENT if any(row["verdict"] == v for row in own)] or [""], "or")
-            yield f"{whom.rstrip(',')}{where and ','}{where} by {order}." + (
-                faults and f" One that {faults} loses no rank for it."
-            )
-    if any(row["under_null"] and row["ranked_by"] in summary.POWERS for row in scored):
-        yield "Where the null is true, rejecting it earns no rank."
-    if any(row["verdict"] == "fails" for row in rows):
-        yield "One that fails ranks last."
-    yield "Those that a paired test over the replicates cannot tell apart share a rank, written 1=."
-    if (findings.overall.cells > 1).any():
-        counts = [findings.style(measure).needs_validity for measure in measures]
-        first = "the share of cells in which it is valid comes first, and then " if all(counts) else ""
-        if any(counts) != all(counts) or (not first and any(row["verdict"] == "fails" for row in rows)):
-            first = "the number of cells in which it loses rank for being invalid comes first, and then "
-        ways = {"relative_score": "as a multiple of", "gap": "less"}
-        how = (
-            " or ".join(words for column, words in ways.items() if findings.overall[column].notna().any()) or "against"
-        )
-        yield f"In an estimator's rank across cells, {first}its mean score {how} each cell's best{'' if first else ' decides'}."

@@ -1,6 +1,5 @@
 """Charts of all an estimand's cells, or of the whole study."""
 
-import textwrap
 from itertools import count
 
 import numpy as np
@@ -136,6 +135,7 @@ def _axis(column: str, names: tuple[str, ...], labels: list[str], **more: float)
     parts.measure_option,
     _several_cells,
     "several cells",
+    leading_only=True,
 )
 def profile(findings: Findings, estimand: str, measure: str) -> Spec:
     grid, scale = findings.grids[estimand], _y_scale(findings, estimand, measure, logs=False)
@@ -146,10 +146,15 @@ def profile(findings: Findings, estimand: str, measure: str) -> Spec:
         layer("rule", {}, limits, x=_x(grid), y=number("low"), y2={"field": "high"}, color=marks["color"]),
         layer("point", {"filled": True, "opacity": 1, "size": size}, y=number(measure, scale=scale), **marks),
     ]
-    labels = findings.labels(estimand, measure)
+    labels = findings.leading(estimand, measure)
     panels = [
         {
-            "title": {"text": textwrap.wrap(label, 100), "fontSize": 12, "offset": 4, "frame": "group"},
+            "title": {
+                "text": {"expr": parts.wrapped(parts.literal(label), "round(0.8 * line_letters)")},
+                "fontSize": 12,
+                "offset": 4,
+                "frame": "group",
+            },
             "transform": [parts.only("label", [label])],
             "height": 90 if len(labels) <= 8 else 60,
             "layer": layers,
@@ -167,9 +172,10 @@ def profile(findings: Findings, estimand: str, measure: str) -> Spec:
     lambda findings: parts.measure_option(findings, "rmse"),
     _several_cells,
     "several cells",
+    leading_only=True,
 )
 def loop(findings: Findings, estimand: str, measure: str) -> Spec:
-    labels, grid = findings.labels(estimand, measure), findings.grids[estimand]
+    labels, grid = findings.leading(estimand, measure), findings.grids[estimand]
     size = parts.panel_columns(len(labels), len(DASHES))
     y = number(measure, findings.title(measure), scale=_y_scale(findings, estimand, measure))
     values, target = findings.values(estimand, measure), findings.style(measure).guide
@@ -263,10 +269,12 @@ def _above_parameters(grid: Grid, panels: list[Spec]) -> Spec:
     "Estimators that are ranked apart are not compared.",
     applies=lambda findings: _several_cells(findings) and parts.has_rivals(findings),
     needs="several cells and estimators",
+    leading_only=True,
 )
 def head_to_head(findings: Findings, estimand: str) -> Spec:
-    entries, labels = findings.entries, findings.labels(estimand)
-    pairs = findings.pair_results.merge(entries.loc[entries.estimand == estimand, ["entry", "label"]])
+    entries, labels = findings.entries, findings.leading(estimand)
+    entries = entries.loc[(entries.estimand == estimand) & entries.label.isin(labels), ["entry", "label"]]
+    pairs = findings.pairs.loc[findings.pairs.rival.isin(labels), ["entry", "rival", "outcome"]].merge(entries)
     if pairs.empty:
         raise Unsuitable("no two estimators of this estimand are ranked together")
     shares = pd.get_dummies(pairs.outcome).reindex(columns=["wins", "tie", "loses"], fill_value=False)
@@ -288,10 +296,11 @@ def head_to_head(findings: Findings, estimand: str) -> Spec:
     "Left out are estimators with an infinite score, and those that are ranked apart from the first.",
     applies=lambda findings: "seconds" in findings.measures and parts.has_rivals(findings),
     needs="the seconds of several estimators",
+    leading_only=True,
 )
 def time(findings: Findings, estimand: str) -> Spec:
     entries, overall = findings.entries[findings.entries.estimand == estimand], findings.overall
-    leading = [row["label"] for row in findings.groups[estimand][0]]
+    leading = [row["label"] for row in findings.groups[estimand][0][: findings.most_drawn]]
     overall = overall[(overall.estimand == estimand) & overall.label.isin(leading)]
     seconds = (entries.seconds + entries.get("shared_seconds", 0)).groupby(entries.label).mean()
     score = "gap" if overall.gap.notna().any() else "relative_score"

@@ -34,6 +34,7 @@ def _options(findings: Findings) -> dict[str, Sequence[str]]:
 
 def _measure(findings: Findings, estimand: str, measure: str) -> dict[str, Any]:
     style, values = findings.style(measure), findings.values(estimand, measure).to_numpy()
+    drawn = set(findings.leading(estimand)) & set(findings.labels(estimand, measure))
     return {
         "measure": findings.field(measure),
         "measure_title": findings.title(measure),
@@ -43,7 +44,7 @@ def _measure(findings: Findings, estimand: str, measure: str) -> dict[str, Any]:
         "from_zero": measure in POWERS,
         "negative": bool((values < 0).any()),
         "log_ticks": _log_ticks(values),
-        "labels": sorted(findings.labels(estimand, measure), key=findings.estimators.index),
+        "labels": [label for label in findings.estimators if label in drawn],
     }
 
 
@@ -56,11 +57,12 @@ def _measure(findings: Findings, estimand: str, measure: str) -> dict[str, Any]:
     _options,
     lambda findings: any(grid.numbers for grid in findings.grids.values()),
     "several values of a numeric parameter",
+    leading_only=True,
     measure_parameters=_measure,
     free_options=("panels",),
 )
 def curve(findings: Findings, estimand: str, parameter: str, panels: str, scale: str) -> Spec:
-    grid, labels = findings.grids[estimand], sorted(findings.labels(estimand), key=findings.estimators.index)
+    grid, labels = findings.grids[estimand], sorted(findings.leading(estimand), key=findings.estimators.index)
     if parameter not in grid.numbers:
         raise Unsuitable(f"{estimand} has fewer than two values of {parameter}")
     linked = grid.linked[parameter]
@@ -107,7 +109,7 @@ def curve(findings: Findings, estimand: str, parameter: str, panels: str, scale:
     ]
     heading = f"upper(slice({quantity}, 0, 1)) + slice({quantity}, 1) + ' against ' + {parts.literal(parameter)}"
     chart = {
-        "title": {"text": {"expr": heading}, "subtitle": {"expr": parts.wrapped(f"subject + note{cut}", 120)}},
+        "title": parts.title(findings, "curve", {"expr": heading}, f"note{cut}"),
         "data": {"name": "entries"},
         "transform": placed + _values(logs),
     }

@@ -11,7 +11,7 @@ from causalarena_dashboards.figure import BLUE, GREY, INK, ORANGE, PINK, Spec
 from causalarena_dashboards.findings import STANDINGS, Findings
 
 WIDTH = 860
-LONGEST_WORD = 22
+LONGEST_WORD, LINE_LETTERS = 22, 120
 SUMMARY = "summary"
 """The choice of `measure` that shows the main ones side by side."""
 CHARTS: dict[str, "Chart"] = {}
@@ -37,6 +37,8 @@ class Chart:
     needs: str = "fits"
     """What a study lacks if the chart does not apply."""
     scope: Literal["study", "estimand", "comparison"] = "estimand"
+    leading_only: bool = False
+    """Whether it draws no more estimators than the findings' `most_drawn`."""
     of_a_pair: bool = False
     """Whether the reader chooses an `estimator` and a `rival`."""
     measure_parameters: Callable[[Findings, str, str], dict[str, Any]] | None = None
@@ -94,13 +96,23 @@ def only(column: str, texts: Sequence[str]) -> Spec:
     return {"filter": f"indexof({literals(texts)}, datum.{column}) >= 0"}
 
 
-def wrapped(text: str, letters: int) -> str:
+def wrapped(text: str, letters: int | str) -> str:
     """Return an expression that breaks the expression `text` into lines, between words where it can.
 
     Labels are never cut short, since variants of an estimator differ only at their ends.
     """
-    lines = f"(.{{1,{letters}}}$|.{{1,{letters}}}[ (]|.{{{letters}}})"
-    return f"split(trim(replace({text}, regexp('{lines}', 'gu'), '$1\\n')), '\\n')"
+    lines = "'(.{1,' + N + '}$|.{1,' + N + '}[ (]|.{' + N + '})'".replace("N", str(letters))
+    return f"split(trim(replace({text}, regexp({lines}, 'gu'), '$1\\n')), '\\n')"
+
+
+def title(findings: Findings, chart: str, text: str | Spec, note: str) -> Spec:
+    """Title a chart. `note` is an expression for the end of its subtitle, which the parameter `subject` begins."""
+    said = ""
+    if findings.study.by and CHARTS[chart].scope != "study":
+        said += f"; ranked by {findings.title(findings.study.by)}"
+    if CHARTS[chart].leading_only and findings.entries.place.max() >= findings.most_drawn:
+        said += f"; only the best {findings.most_drawn} estimators"
+    return {"text": text, "subtitle": {"expr": wrapped(f"subject + {note} + {literal(said)}", "line_letters")}}
 
 
 def heading(text: str, width: float, size: int) -> Spec:

@@ -82,9 +82,10 @@ def _type_i_error(level: float) -> list[Spec]:
     "Many intervals are thinned evenly, and unbounded or wild limits are cut short.",
     ("entries", "zips"),
     lambda _: {"zoom": ["all", "top"], "scales": ["shared", "free"]},
-    lambda findings: findings.entries.whole_intervals.any(),
+    lambda findings: findings.entries.has_interval.any(),
     "one interval from each fit",
     scope="comparison",
+    leading_only=True,
     requires=lambda *_, **__: [("has_interval", "no estimator gives one interval for each fit in this cell")],
 )
 def zip_(findings: Findings, zoom: str, scales: str) -> Spec:
@@ -107,7 +108,7 @@ def zip_(findings: Findings, zoom: str, scales: str) -> Spec:
     limits = [*once, *parts.monte_carlo_limits(findings, "coverage")]
     edges = {"y": {"field": "low", "type": "quantitative"}, "y2": {"field": "high"}}
     band = layer("rect", {"color": INK, "opacity": 0.15, "clip": True}, limits, **edges)
-    count = findings.entries.query("whole_intervals > 0").groupby("comparison").size().max()
+    count = findings.entries.query("has_interval > 0").groupby("comparison").size().max()
     columns = parts.panel_columns(int(count), 5 if findings.entries.label.str.len().max() < 16 else 4)
     width = min(280, 940 // columns)
     return parts.elastic({"data": {"name": "zips"}}) | {
@@ -169,6 +170,7 @@ def box(findings: Findings, among: str) -> Spec:
     ("entries", "sample"),
     lambda findings: {"of": _quantities(findings)},
     scope="comparison",
+    leading_only=True,
     requires=lambda findings, of: [
         (f"has_{of}", f"no estimator gives {_plural(findings, of)} in this cell"),
         (
@@ -215,6 +217,7 @@ def ridge(findings: Findings, of: str) -> Spec:
     applies=lambda findings: findings.pairs.win_share.notna().any(),
     needs="several estimators, ranked on a measure that each fit has",
     scope="comparison",
+    leading_only=True,
     requires=lambda _: [
         ("has_wins", "no two estimators in this cell are ranked together on a score that each fit has")
     ],
@@ -245,6 +248,7 @@ def wins(findings: Findings) -> Spec:
     parts.has_rivals,
     "several estimators",
     scope="comparison",
+    leading_only=True,
     of_a_pair=True,
     requires=lambda findings, of, view: [
         (f"has_{of}", f"fewer than two estimators give {_plural(findings, of)} in this cell")
@@ -258,7 +262,7 @@ def scatter(findings: Findings, of: str, view: str) -> Spec:
             "field": column,
             "type": "quantitative",
             "scale": {"zero": False},
-            "axis": {"title": {"expr": parts.wrapped(title, 66)}},
+            "axis": {"title": {"expr": parts.wrapped(title, "min(66, line_letters - 12)")}},
         }
 
     transform = [

@@ -2,10 +2,14 @@
 const payload = JSON.parse(document.getElementById("payload").textContent);
 const charts = await inflated(payload.charts).json();
 const ARRAYS = { int8: Int8Array, int16: Int16Array, int32: Int32Array, float32: Float32Array, float64: Float64Array };
-const ERRORS_ONLY = 1, unpacked = {}, views = new Map();
+const ERRORS_ONLY = 1, NARROW = 760, LETTER = 6.6, AXIS = 64;
+const unpacked = {}, views = new Map();
 
 async function reader([name, { type, bytes, texts }]) {
-  const numbers = new ARRAYS[type](await inflated(bytes).arrayBuffer());
+  const planes = new Uint8Array(await inflated(bytes).arrayBuffer()), joined = new Uint8Array(planes.length);
+  const width = ARRAYS[type].BYTES_PER_ELEMENT, count = planes.length / width;
+  for (let i = 0; i < planes.length; i++) joined[(i % count) * width + Math.floor(i / count)] = planes[i];
+  const numbers = new ARRAYS[type](joined.buffer);
   const at = i => texts ? texts[numbers[i]] ?? null : isFinite(numbers[i]) ? numbers[i] : null;
   return [name, { size: numbers.length, at }];
 }
@@ -28,7 +32,27 @@ function offerPair(figure, entries) {
   });
 }
 
-async function draw(figure) {
+// Lays a chart out for a narrow page: panels go below each other, and labels above their rows.
+function narrowed(spec, room) {
+  const fitted = size => spec.usermeta?.elastic ? Math.min(size, room - AXIS) : size;
+  const hasRows = JSON.stringify(spec).includes('"ranked"');
+  return JSON.parse(JSON.stringify(spec), (key, node) => {
+    if (typeof node !== "object" || !node) return node;
+    if (typeof node.width === "number") {
+      if (node.height === node.width) node.height = fitted(node.height);
+      node.width = fitted(node.width);
+    }
+    if (node.columns) node.columns = node.spec ? Math.max(1, Math.floor((room - AXIS) / (node.spec.width + 14))) : 1;
+    if (key === "height" && hasRows) node.step = 36;
+    if (node.field === "ranked" && node.axis) Object.assign(node.axis, { labels: true, labelAlign: "left", labelPadding: 0, labelOffset: -16 });
+    if (key === "row") Object.assign(node.header, { labelOrient: "top", labelAnchor: "start" });
+    if (node.hconcat) [node.vconcat, node.hconcat] = [node.hconcat.map(panel => ({ ...panel, width: fitted(Infinity) }))];
+    return node;
+  });
+}
+
+// Returns the chart that the reader has chosen, with its data, or else the reason why there is none.
+async function chosenChart(figure) {
   const chart = charts[figure.dataset.chart], menu = document.getElementById(chart.scope);
   const chosen = chart.scope === "comparison" ? Number(menu.value) : menu?.value;
   const place = chart.scope === "estimand" ? chart.estimands.indexOf(chosen) : 0;
@@ -36,29 +60,43 @@ async function draw(figure) {
   const measures = chart.measures?.[place];
   const menus = [...figure.querySelectorAll("select.option")];
   if (chart.scope === "estimand" && menus.length) {  // an estimand may lack some measures
-    const offered = measures ?? specs;
-    for (const option of menus[0].options) option.disabled = !(option.value in offered);
-    if (!(menus[0].value in offered)) menus[0].value = Object.keys(offered)[0];
+    const offered = Object.keys(measures ?? specs);
+    if (!offered.length) return "no estimator of this estimand has a finite value of any measure";
+    for (const option of menus[0].options) option.disabled = !offered.includes(option.value);
+    if (!offered.includes(menus[0].value)) menus[0].value = offered[0];
   }
   const ofMeasure = measures ? measures[menus.shift().value] : {};  // these share one specification
-  const spec = specs[menus.map(option => option.value).join(" ")];
-  const datasets = {};
+  const choice = menus.map(option => option.value).join(" "), spec = specs[choice], datasets = {};
+  if (typeof spec === "string") return spec;
   for (const table of chart.tables) datasets[table] = await rowsOf(table, chart.scope, chosen);
-  const params = [{ name: "subject", value: menu?.selectedOptions[0].text ?? payload.study }];
-  params.push(...Object.entries(ofMeasure ?? {}).map(([name, value]) => ({ name, value })));
-  if (figure.querySelector(".pair")) params.push(...offerPair(figure, datasets.entries));
 
+  let entries = datasets.entries;
+  const isPair = Boolean(figure.querySelector(".pair")), subject = menu?.selectedOptions[0];
+  if (entries?.length === 0) return "no fit was attempted in this cell";
+  for (const [column, reason] of Object.hasOwn(chart.requires, choice) ? chart.requires[choice] : []) {
+    entries = entries.filter(entry => entry[column] !== null);
+    if (entries.length < (isPair ? 2 : 1)) return reason;
+  }
+  const params = Object.entries({ subject: subject?.dataset.subject ?? subject?.text ?? payload.study, ...ofMeasure });
+  return { ...spec, datasets, params: [...params.map(([name, value]) => ({ name, value })), ...offerPair(figure, entries ?? [])] };
+}
+
+async function draw(figure) {
+  const chart = await chosenChart(figure), canvas = figure.querySelector(".canvas"), room = canvas.clientWidth;
   views.get(figure)?.finalize();
   views.delete(figure);
-  const canvas = figure.querySelector(".canvas");
-  if (typeof spec !== "object" || !ofMeasure || Object.values(datasets).some(rows => !rows.length)) {
-    const reason = typeof spec === "string" ? spec : "none here";
-    canvas.replaceChildren(Object.assign(document.createElement("p"), { textContent: `${figure.ariaLabel}: ${reason}.` }));
-    return;
+  for (const button of figure.querySelectorAll("button")) button.disabled = typeof chart === "string";
+  if (typeof chart === "string") {
+    const textContent = `${figure.ariaLabel}: there is nothing to draw, because ${chart}.`;
+    return canvas.replaceChildren(Object.assign(document.createElement("p"), { className: "empty", textContent }));
   }
-  const drawn = document.createElement("div");
-  const options = { config: payload.theme, mode: "vega-lite", renderer: "svg", actions: false, logLevel: ERRORS_ONLY };
-  views.set(figure, await vegaEmbed(drawn, { ...structuredClone(spec), params, datasets }, options));
+  const { datasets, params, ...spec } = chart, drawn = document.createElement("div");
+  params.push({ name: "line_letters", value: Math.max(30, Math.min(120, Math.floor(room / LETTER))) });
+  const config = room < NARROW ? { ...payload.theme, legend: { ...payload.theme.legend, columns: 3 } } : payload.theme;
+  const options = { config, mode: "vega-lite", renderer: "svg", actions: false, logLevel: ERRORS_ONLY };
+  const laidOut = room < NARROW ? narrowed(spec, room) : structuredClone(spec);
+  views.set(figure, await vegaEmbed(drawn, { ...laidOut, params, datasets }, options));
+  canvas.style.setProperty("--width", drawn.querySelector("svg").getAttribute("width"));
   canvas.replaceChildren(drawn);
 }
 
@@ -77,11 +115,15 @@ async function saveSvg(figure) {
   Object.assign(document.createElement("a"), { href: URL.createObjectURL(file), download: `${figure.dataset.chart}.svg` }).click();
 }
 
-function printAlone(figure) {
+// As an image, the chart has its own gradients and clips. A copy of its elements would refer to the hidden page's.
+async function printAlone(figure) {
   const sheet = Object.assign(document.createElement("div"), { id: "printed" }), style = document.createElement("style");
-  const picture = figure.querySelector("svg").cloneNode(true);
-  style.textContent = `@page { size: ${picture.getAttribute("width")}px ${+picture.getAttribute("height") + 1}px; margin: 0 }`;
+  const source = `data:image/svg+xml,${encodeURIComponent(await views.get(figure).view.toSVG())}`;
+  const picture = Object.assign(new Image(), { src: source });
+  await picture.decode();
+  style.textContent = `@page { size: ${picture.width}px ${picture.height + 1}px; margin: 0 }`;
   sheet.append(style, picture);
+  document.getElementById("printed")?.remove();
   document.body.append(sheet);
   addEventListener("afterprint", () => sheet.remove(), { once: true });
   print();
@@ -90,11 +132,18 @@ function printAlone(figure) {
 const figures = [...document.querySelectorAll("figure[data-chart]")];
 for (const figure of figures) {
   figure.addEventListener("change", () => redraw([figure]));
-  figure.querySelector(".svg").addEventListener("click", () => views.has(figure) && saveSvg(figure));
-  figure.querySelector(".pdf").addEventListener("click", () => views.has(figure) && printAlone(figure));
+  figure.querySelector(".svg").addEventListener("click", () => saveSvg(figure));
+  figure.querySelector(".pdf").addEventListener("click", () => printAlone(figure));
 }
 for (const scope of ["estimand", "comparison"]) {
   const within = figures.filter(figure => charts[figure.dataset.chart].scope === scope);
   document.getElementById(scope)?.addEventListener("change", () => redraw(within));
 }
+document.getElementById("board").addEventListener("click", ({ target }) => {
+  if (!target.dataset.cell) return;
+  const menu = document.getElementById("comparison");
+  menu.value = target.dataset.cell;
+  menu.dispatchEvent(new Event("change"));
+});
+matchMedia(`screen and (max-width: ${NARROW + 47}px)`).addEventListener("change", () => matchMedia("print").matches || redraw(figures));
 redraw(figures);

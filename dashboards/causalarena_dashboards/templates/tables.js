@@ -4,44 +4,100 @@ function inflated(base64) {
   return new Response(new Blob([bytes]).stream().pipeThrough(new DecompressionStream("deflate")));
 }
 
-// Sorting and filtering for every table on the page.
+// The number that a cell begins with, or NaN.
+const numberIn = text => parseFloat(text.replace(/^([+-]?)inf/, "$1Infinity"));
+
+// Turns a filter's text into a test of a row, which is a Map from names to texts, all in lower case.
+// It takes words, and conditions such as n=100 or n≥100. A row must have them all, or all between two semicolons.
+function rowTest(query, rows) {
+  const COUNTS = /(?<!\S)((all|[\d,]+ of) [\d,]+( further)?( cells?| others)?|[\d,]+ more|in|with|everywhere)(?![^\s:;])/g;
+  const SIGNS = { "≤": (a, b) => a <= b, "≥": (a, b) => a >= b, "<": (a, b) => a < b, ">": (a, b) => a > b };
+  const names = [...new Set(rows.flatMap(row => [...row.keys()]))].map(name => name.replace(/[^\w\s]/g, "\\$&"));
+  // A setting within brackets is part of an estimator's label.
+  const condition = new RegExp(`(?<![^\\s,:])(${names.join("|")})\\s*([=<>≤≥])\\s*(?![^(]*\\))`);
+
+  function conjunction(text) {
+    const tests = [];
+    for (let found; (found = condition.exec(text)); ) {
+      const [whole, name, sign] = found, rest = text.slice(found.index + whole.length);
+      // A value may hold spaces and commas, so the longest that some row has is tried first.
+      const known = [...new Set(rows.map(row => row.get(name)))]
+        .filter(value => value && rest.startsWith(value) && /^([\s,]|$)/.test(rest.slice(value.length)));
+      const value = known.sort((a, b) => b.length - a.length)[0] ?? rest.match(/^[^\s,]*/)[0];
+      const equals = own => (own || "-") === value || (own && Number(own.replace(/=$/, "")) === Number(value));
+      const holds = own => sign === "=" ? equals(own) : SIGNS[sign](numberIn(own), numberIn(value));
+      if (value) tests.push(row => holds(row.get(name) ?? ""));
+      text = `${text.slice(0, found.index)} ${rest.slice(value.length)}`;
+    }
+    const words = text.replace(COUNTS, " ").split(/[\s,:]+/).filter(Boolean);
+    return [...tests, ...words.map(word => row => row.words.includes(word))];
+  }
+
+  const choices = query.toLowerCase().replaceAll("<=", "≤").replaceAll(">=", "≥").split(";").map(conjunction);
+  const asked = choices.filter(tests => tests.length);
+  return row => !asked.length || asked.some(tests => tests.every(test => test(row)));
+}
+
+// Sorting, filtering and printing for every table on the page.
 document.querySelectorAll(".table").forEach(async holder => {
   const FIRST_ROWS = 100, MOST_CHOICES = 30;
-  const body = holder.querySelector("tbody"), headings = [...holder.querySelectorAll("th")];
+  const table = holder.querySelector("table"), body = table.tBodies[0], headings = [...holder.querySelectorAll("th")];
   const controls = holder.querySelector(".controls"), search = holder.querySelector("[type=search]");
-  if (body.dataset.rest) body.insertAdjacentHTML("beforeend", await inflated(body.dataset.rest).text());
-  const original = [...body.rows], choices = new Map();
-  const words = new Map(original.map(row => [row, [...row.cells].map(cell => cell.textContent).join(" ").toLowerCase()]));
+  const notice = holder.querySelector(".omitted"), rest = document.createElement("tbody");
+  if (body.dataset.rest) rest.innerHTML = await inflated(body.dataset.rest).text();
+  const original = [...body.rows, ...rest.rows], choices = new Map();
   const text = (row, column) => row.cells[column].textContent.trim();
-  let rows = original, limit = controls ? FIRST_ROWS : Infinity;
+  let rows = original, limit = controls ? FIRST_ROWS : Infinity, records;
 
-  const show = () => {
-    const wanted = search?.value.toLowerCase().split(/\s+/) ?? [];
-    let found = 0;
-    for (const row of rows) {
-      const matches = wanted.every(word => words.get(row).includes(word))
-        && [...choices].every(([column, menu]) => !menu.selectedIndex || menu.value === text(row, column));
-      row.hidden = !matches || ++found > limit;
-    }
+  function record(row, names, fixed) {
+    const own = names.map((name, column) => [name, text(row, column)]);
+    const settings = fixed.get(own.find(([name]) => name === "scenario")?.[1]) ?? [...fixed.values()][0] ?? {};
+    const named = [...own, ...Object.entries(settings)].map(pair => pair.map(part => part.toLowerCase()));
+    const words = [...own.map(([, value]) => value), settings.scenario, settings.estimand].join(" ").toLowerCase();
+    return Object.assign(new Map(named.reverse()), { words });  // of two columns with one name, the first counts
+  }
+
+  function matching() {
+    const chosen = [...choices].filter(([, menu]) => menu.selectedIndex);
+    const kept = rows.filter(row => chosen.every(([column, menu]) => menu.value === text(row, column)));
+    if (!search?.value.trim()) return kept;
+    const names = headings.map(heading => heading.textContent);
+    const fixed = new Map(Object.entries(JSON.parse(holder.dataset.fixed ?? "{}")));
+    records ??= new Map(original.map(row => [row, record(row, names, fixed)]));
+    const test = rowTest(search.value, [...records.values()]);
+    return kept.filter(row => test(records.get(row)));
+  }
+
+  function show(most = limit) {
+    const found = matching();
+    body.replaceChildren();
+    for (const row of found.slice(0, most)) body.append(row);
+    const chosen = [...choices].filter(([, menu]) => menu.selectedIndex);
+    const filter = [search?.value.trim(), ...chosen.map(([column, menu]) => `${headings[column].textContent}=${menu.value}`)];
+    notice.textContent = found.length === rows.length ? ""
+      : `${found.length} of the ${rows.length} rows match the filter “${filter.filter(Boolean).join(", ")}”.`;
     if (!controls) return;
-    controls.querySelector("output").value = `${Math.min(found, limit)} of ${found} rows`;
-    controls.querySelector("button").hidden = found <= limit;
-  };
+    controls.querySelector("output").value = `${Math.min(found.length, most)} of ${found.length} rows`;
+    controls.querySelector("button").hidden = found.length <= most;
+  }
 
-  headings.forEach((heading, column) => heading.addEventListener("click", () => {
+  function sort(heading, column) {
     const sign = heading.ariaSort === "ascending" ? -1 : 1, numeric = heading.classList.contains("number");
     const collator = new Intl.Collator("en", { numeric: true });
-    const keys = new Map(rows.map(row => [row, numeric ? Number(row.cells[column].dataset.v) : text(row, column)]));
+    const keys = new Map(rows.map(row => [row, numeric ? numberIn(text(row, column)) : text(row, column)]));
     const compare = numeric
       ? (a, b) => isNaN(a) - isNaN(b) || sign * ((a > b) - (a < b))  // absent values stay last
       : (a, b) => sign * collator.compare(a, b);
     rows = [...original].sort((a, b) => compare(keys.get(a), keys.get(b)));
     for (const other of headings) other.ariaSort = null;
     heading.ariaSort = sign > 0 ? "ascending" : "descending";
-    body.replaceChildren();
-    for (const row of rows) body.append(row);
     show();
-  }));
+  }
+
+  headings.forEach((heading, column) => {
+    heading.addEventListener("click", () => sort(heading, column));
+    heading.addEventListener("keydown", event => event.key === "Enter" && sort(heading, column));
+  });
 
   if (controls) {
     // The columns up to the estimator say which row this is, and each gets a menu.
@@ -59,7 +115,23 @@ document.querySelectorAll(".table").forEach(async holder => {
       holder.classList.toggle("expanded", Boolean(controls.querySelector("[type=checkbox]")?.checked));
       show();
     });
-    controls.querySelector("button").addEventListener("click", () => { limit = Infinity; show(); });
+    controls.querySelector("button").addEventListener("click", () => show(limit = Infinity));
   }
+
+  // Paper cannot scroll, so it gets every row, and page.css shrinks the table by the least width that it needs.
+  addEventListener("beforeprint", () => {
+    if (document.getElementById("printed")) return;  // only a chart is being printed
+    show(Infinity);
+    table.style.width = "min-content";
+    table.style.setProperty("--least-width", table.offsetWidth);
+    table.style.width = "";
+  });
+  addEventListener("afterprint", () => show());
   show();
 });
+
+addEventListener("beforeprint", () => {
+  const folded = document.querySelectorAll("details:not([open])");
+  for (const details of folded) details.open = true;
+  addEventListener("afterprint", () => folded.forEach(details => { details.open = false; }), { once: true });
+}, { capture: true });

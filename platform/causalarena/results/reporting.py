@@ -4,7 +4,7 @@ import json
 from collections.abc import Mapping, Sequence
 from importlib.metadata import version
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import pandas as pd
 
@@ -17,6 +17,9 @@ from causalarena.sweep.descriptions import paragraphs
 from causalarena_dashboards import ademp, charts, columns, formats, paper, summary
 from causalarena_dashboards.figure import Figure
 from causalarena_dashboards.findings import Description, Findings, MeasureStyle, Study
+
+if TYPE_CHECKING:
+    from causalarena_dashboards.report import Provenance
 
 CHARTED = ("replicate", "status", "estimate", "se", "lower", "upper", "truth", "p_value", "message", "warnings")
 
@@ -49,7 +52,9 @@ def findings(
     )
 
 
-def study(design: Design, by: str | None, chosen: Sequence[Mapping[str, Any]]) -> Study:
+def study(
+    design: Design, by: str | None, chosen: Sequence[Mapping[str, Any]], versions: Mapping[str, list[str]]
+) -> Study:
     """`chosen` has the conditions that cut the results down to a part of the design."""
 
     def described(kind: str, variants: list[Variant]) -> dict[str, Description]:
@@ -68,6 +73,8 @@ def study(design: Design, by: str | None, chosen: Sequence[Mapping[str, Any]]) -
         vectors={element: name for cell in design.cells for element, name in cell.vectors.items()},
         nulls=design.nulls,
         seed=design.seed if any(cell.key for cell in design.cells) else None,
+        imported=[method.label for method in design.methods if not method.key],
+        software=", ".join(f"{library} {' and '.join(seen)}" for library, seen in versions.items()),
         by=by,
         where=", ".join(written(*condition) for conditions in chosen for condition in conditions.items()),
         most_lost=MAX_FAILURE_RATE,
@@ -82,14 +89,10 @@ def _style(measure: MeasureSpec, level: float, place: int, meaning: str) -> Meas
     return MeasureStyle(title, guide, measure.share_of, measure.best, field, measure.rewards_overconfidence, meaning)
 
 
-def methods_section(findings: Findings, caveats: Sequence[str], versions: Mapping[str, list[str]], format: str) -> str:
+def methods_section(findings: Findings, caveats: Sequence[str], format: str) -> str:
     if format not in formats.FOR_PAPERS:
         raise InputError(unknown("format", format, formats.FOR_PAPERS))
-    return formats.FOR_PAPERS[format]("Simulation study", ademp.for_a_paper(findings, caveats, _software(versions)))
-
-
-def _software(versions: Mapping[str, list[str]]) -> str:
-    return ", ".join(f"{library} {' and '.join(seen)}" for library, seen in versions.items())
+    return formats.FOR_PAPERS[format](ademp.TITLE, ademp.Ademp(findings).for_a_paper(caveats))
 
 
 def own_measures(board: pd.DataFrame) -> list[str]:
@@ -156,14 +159,20 @@ def table(
     return write(paper.wide(board, names, mcse, column, [method.label for method in design.methods]))
 
 
-def about(design: Design, fits: int, failed: int, versions: Mapping[str, list[str]]) -> tuple[dict[str, str], str]:
-    """Return the facts of the report's last section, and a sweep file that repeats the study if it was run here."""
-    facts = {"fits": f"{fits:,}, of which {failed:,} failed"}
-    if versions:  # a table from other software has none
+def provenance(design: Design, study: Study, fits: int, failed: int) -> "Provenance":
+    """Return the facts that end the report, and a sweep file for the fits that were run here."""
+    from causalarena_dashboards.report import Provenance
+
+    facts, sweep = {"fits": f"{fits:,}, of which {failed:,} failed"}, ""
+    if study.software:  # a table from other software has none
         codes = dict.fromkeys(f"{variant.name} {variant.code}" for variant in design.variants if variant.key)
-        facts |= {"fits made with": _software(versions), "code fingerprints": ", ".join(codes)}
+        facts |= {"fits made with": study.software, "code fingerprints": ", ".join(codes)}
+        sweep = _sweep_file(design)
+        if not design.descriptions:
+            facts["descriptions"] = "The release that ran this study stored none. Running its sweep again adds them."
     facts["report made with"] = f"causalarena {version('causalarena')}"
-    return facts, _sweep_file(design) if versions else ""
+    repeats = "the whole study" if study.where else "the study"
+    return Provenance(facts, sweep, repeats + ", less the fits of other software" * bool(study.imported))
 
 
 def _sweep_file(design: Design) -> str:

@@ -220,8 +220,9 @@ class Results:
         store, name = (self._store, REPORT) if file is None else (Store(Path(file).parent), Path(file).name)
         if store is None or not name.lower().endswith((".html", ".htm")):
             raise InputError("the report needs a file whose name ends in .html")
-        about = reporting.about(self.design, self.fits, self.failed, self._versions)
-        page = report(self._findings(by, reference), self.caveats(), *about, self._state(by, reference))
+        findings = self._findings(by, reference)
+        provenance = reporting.provenance(self.design, findings.study, self.fits, self.failed)
+        page = report(findings, self.caveats(), provenance, self._state(by, reference))
         store.write(name, page.encode(errors="replace"))
         return store.folder / name
 
@@ -238,7 +239,7 @@ class Results:
         """
         from causalarena.results import reporting
 
-        return reporting.methods_section(self._findings(by), self.caveats(), self._versions, format)
+        return reporting.methods_section(self._findings(by), self.caveats(), format)
 
     def caveats(self) -> list[str]:
         """Return what a reader of these results ought to know, such as that the sweep is unfinished.
@@ -313,7 +314,7 @@ class Results:
 
         board = self._board(by, reference)
         named = self._named(board).assign(entry=board.index, cell=board.cell.to_numpy())
-        study = reporting.study(self.design, by, self._chosen)
+        study = reporting.study(self.design, by, self._chosen, self._versions)
         scored = named, self.overall(by), self._pairs(by)
         return reporting.findings(self.design, study, self._cells, self._sorted, self._measures, *scored)
 
