@@ -17,7 +17,7 @@ from causalarena_dashboards.formats import Docstring, Sections, Terms
 from causalarena_dashboards.summary import Row, counted, listed
 
 TITLE = "Simulation study"
-MOST_VALUES, MOST_REASONS = 12, 3
+MOST_VALUES, MOST_REASONS, MOST_FIXED = 12, 3, 4
 CELL = (
     "A scenario is a way to simulate data with a known truth, and a cell is a scenario with every parameter fixed. "
     "A replicate is one data set from a cell, and a fit is one estimator applied to it."
@@ -67,12 +67,16 @@ class Ademp:
         entries += [
             (name, ["A scenario.", *texts]) for name in scenarios if (texts := _text(study.scenarios.get(name)))
         ]
-        chosen = [each for each in self._of_scenarios if each.role == "varied"]
+        chosen = [each for each in self._of_scenarios if each.role != "default"]
         chosen += [each for each in self._of_estimators if each.role == "varied" and each.meaning]
-        entries += [(each.name, [f"A parameter: {each.values}.", each.meaning]) for each in chosen]
-        fixed = [f"{each.name} = {each.values}" for each in self._of_scenarios if each.role == "fixed"]
-        joined: list[tuple[str, list[str]]] = [(name, [Docstring(" ".join(texts))]) for name, texts in entries]
-        return Terms(joined + [("throughout", ["; ".join(fixed)])] * bool(fixed))
+        chosen.sort(key=lambda each: each.role != "varied")
+        fixed = [each for each in chosen if each.role == "fixed"]
+        for each in chosen if len(fixed) <= MOST_FIXED else chosen[: -len(fixed)]:
+            said = f"A parameter, {'fixed at' if each.role == 'fixed' else 'set to'} {each.values}."
+            entries.append((each.name, [said, each.meaning]))
+        if len(fixed) > MOST_FIXED:
+            entries.append(("throughout", ["; ".join(f"{each.name} = {each.values}" for each in fixed)]))
+        return Terms([(name, [Docstring(" ".join(texts))]) for name, texts in entries])
 
     def introduction(self, label: str) -> list[str]:
         """Return what an estimator says of itself, as one paragraph or none."""

@@ -1,5 +1,6 @@
 """A chart is a Vega-Lite specification. A browser draws it in the report, and vl-convert everywhere else."""
 
+import json
 import os
 from contextlib import suppress
 from dataclasses import dataclass
@@ -64,7 +65,7 @@ class Figure:
         """
         import vl_convert
 
-        return vl_convert.vegalite_to_svg({"config": THEME} | self.spec, allowed_base_urls=[])
+        return vl_convert.vegalite_to_svg(for_vega({"config": THEME} | self.spec), allowed_base_urls=[])
 
     _repr_svg_ = svg
 
@@ -92,6 +93,12 @@ class Figure:
                 raise ValueError(f"a figure's file ends in one of {', '.join(FORMATS)}, unlike {file}")
         file.write_bytes(content)
         return file
+
+
+def for_vega(content: Any) -> Any:
+    """Put an invisible character into the text "__proto__". Vega would use it as a key, and corrupt its own objects."""
+    text = json.dumps(content)
+    return json.loads(text.replace("__proto__", r"__proto\u2060__")) if "__proto__" in text else content
 
 
 def values(table: pd.DataFrame) -> list[Row]:

@@ -8,7 +8,7 @@ import pandas as pd
 
 from causalarena_dashboards import summary
 
-MOST_CLAUSES, MOST_LEVELS = 3, 12
+MOST_CLAUSES, MOST_LEVELS, MOST_NAMED = 3, 12, 3
 ABSENT = "-"
 
 
@@ -91,7 +91,7 @@ class Grid:
         return places, [", ".join(self._values(names, cell)) for cell in firsts]
 
     def describe(self, chosen: np.ndarray, among: np.ndarray) -> list[str]:
-        """Name settings that hold for many of the chosen cells and few others, and count the cells that remain.
+        """Name settings that hold for many of the chosen cells and few others, and name or count those that remain.
 
         Each clause counts only the cells that no earlier one has, so the counts add up to the number chosen.
         """
@@ -106,11 +106,17 @@ class Grid:
             if gain < min(max(total / 10, 3), total - 1) or not words:
                 break
             hits, size = (within & rest & chosen).sum(), (within & rest).sum()
-            count = f"all {size}" if hits == size else f"{hits} of {size}"
-            clauses.append(f"{count}{' others' * bool((within & among & ~rest).any())} with {', '.join(words)}")
+            count = (
+                f"{hits:,} of {size:,}" if hits < size else f"all {size:,}" if size > 2 else "both" if size > 1 else "1"
+            )
+            clauses.append(
+                f"{count}{' others' * bool(size > 1 and (within & among & ~rest).any())} with {', '.join(words)}"
+            )
             rest &= ~within
-        left = (chosen & rest).sum()
-        return clauses + [f"{left} more"] * bool(clauses and left)
+        left = np.flatnonzero(chosen & rest).tolist()
+        if len(left) <= MOST_NAMED:
+            return clauses + [f"1 with {', '.join(self._settings(cell))}" for cell in left]
+        return clauses + [f"{len(left):,} more"] * bool(clauses)
 
     def condition_for(self, chosen: np.ndarray, among: np.ndarray | bool = True) -> str | None:
         """Return a setting that holds in the chosen cells and no others, if there is one."""

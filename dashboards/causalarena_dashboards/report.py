@@ -14,7 +14,7 @@ from causalarena_dashboards import columns, formats, rules, summary
 from causalarena_dashboards.ademp import TITLE, Ademp
 from causalarena_dashboards.charts import CHARTS, Chart, Unsuitable, specification
 from causalarena_dashboards.columns import Column
-from causalarena_dashboards.figure import THEME, Spec, script
+from causalarena_dashboards.figure import THEME, Spec, for_vega, script
 from causalarena_dashboards.findings import Findings
 from causalarena_dashboards.page import deflated, render
 from causalarena_dashboards.verdict import standings, verdicts
@@ -173,8 +173,8 @@ def _drawings(chart: Chart, findings: Findings) -> dict[str, Any]:
     shared = [first if (first := specs.index(some)) < i else some for i, some in enumerate(specs)]
     choices = (dict(zip(options, values, strict=True)) for values in product(*options.values()))
     requires = {" ".join(choice.values()): found for choice in choices if (found := chart.requires(findings, **choice))}
-    about = {"scope": chart.scope, "tables": chart.tables, "estimands": estimands, "measures": measures}
-    return about | {"specs": shared, "requires": requires}
+    about = {"scope": chart.scope, "tables": chart.tables, "estimands": estimands, "measures": for_vega(measures)}
+    return about | {"specs": for_vega(shared), "requires": requires}
 
 
 def _drawing(chart: Chart, findings: Findings, estimand: str | None, options: Mapping[str, str]) -> Spec | str:
@@ -192,7 +192,7 @@ def _packed(table: pd.DataFrame) -> dict[str, Any]:
         texts = None
         if column.dtype.kind not in "iuf":
             codes, found = pd.factorize(column)
-            column, texts = pd.Series(codes), found.tolist()
+            column, texts = pd.Series(codes), found.tolist() if name == "estimand" else for_vega(found.tolist())
         if column.dtype.kind == "f":
             largest = np.abs(column[np.isfinite(column)]).max()
             numbers = column.to_numpy("<f4" if 1e-30 < largest < 1e30 else "<f8")

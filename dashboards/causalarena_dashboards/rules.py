@@ -10,6 +10,8 @@ from causalarena_dashboards.findings import Findings
 from causalarena_dashboards.formats import Docstring, Terms
 from causalarena_dashboards.summary import OVERCONFIDENT, Row, listed
 
+LENIENT = 0.1
+"""If a coverage this far below the level has passed as valid, the reader is told."""
 BEST = {"low": "lowest", "high": "highest", "zero": "nearest to 0", "level": "nearest to the level"}
 MEASURES = {
     "bias": "The mean error, where an error is the estimate less the truth.",
@@ -69,8 +71,13 @@ def ranking(findings: Findings) -> list[str]:
     """State the rules of validity and of ranking, as paragraphs."""
     if not (rows := [row for row in findings.rows if row["replicates"]]):
         return []
-    has_rivals = len({row["comparison"] for row in rows}) < len(rows)
-    ranks = [*_in_a_cell(findings, rows), *_across_cells(findings, rows)] if has_rivals else []
+    ranks, scored = [], [row for row in rows if summary.answered(row)]
+    if any(len(groups) > 1 for groups in findings.groups.values()):
+        kinds = {summary.kind(row) for row in scored}
+        whom = [f"those {words}" for key, words in summary.KINDS.items() if key in kinds]
+        ranks.append(f"Of the estimators, {listed(whom)} are ranked apart.")
+    if scored and not findings.pairs.empty:
+        ranks += [*_in_a_cell(findings, rows, scored), *_across_cells(findings, rows)]
     return [_validity(findings, rows), *([" ".join(ranks)] if ranks else [])]
 
 
@@ -78,7 +85,8 @@ def legend(findings: Findings) -> list[str]:
     """Define the scores that rank, and the columns of the verdict's tables."""
     scored = dict.fromkeys(row["ranked_by"] for row in findings.rows if summary.answered(row))
     defined = [(title, texts[0]) for title, texts in measures(findings, list(scored)) if texts]
-    columns = "In the tables, “valid in” and “first in” are shares of the cells"
+    columns = "An estimator is first in a cell where it has rank 1 and no fault that costs rank. "
+    columns += "In the tables, “valid in” and “first in” are shares of the cells"
     if findings.overall.relative_score.notna().any():
         columns += ", “score / best” is the mean of the score as a multiple of each cell's best"
     if findings.overall.gap.notna().any():
@@ -100,25 +108,28 @@ def _validity(findings: Findings, rows: list[Row]) -> str:
         faults.append(f"it rejects a true null significantly more than {size} of the time (it over-rejects)")
     tests = f" Significance is at {_percent(findings.study.significance)}." * bool(faults)
     faults.append(f"it loses more than {_percent(findings.study.most_lost)} of its fits (it fails)")
+    valid = [row for row in rows if row["verdict"] == "valid"]
+    if (least := min((row["coverage"] for row in valid if row["intervals"]), default=1)) < findings.level - LENIENT:
+        tests += f" With so few replicates that is lenient: a coverage of {least:.0%} has passed."
+    if faults[1:] and any(row["coverage_p"] is None for row in valid):
+        tests += " Where neither coverage nor size can be tested, an estimator is unchecked, and counts as valid."
     return f"An estimator is valid in a cell unless {', or '.join(faults)}.{tests}"
 
 
-def _in_a_cell(findings: Findings, rows: list[Row]) -> Iterator[str]:
-    scored = [row for row in rows if summary.answered(row)] or rows
-    used = list(dict.fromkeys(row["ranked_by"] for row in scored))
-    if any(len(groups) > 1 for groups in findings.groups.values()):
-        kinds = {summary.kind(row) for row in scored}
-        whom = [f"those {words}" for key, words in summary.KINDS.items() if key in kinds]
-        yield f"Of the estimators, {listed(whom)} are ranked apart."
+def _in_a_cell(findings: Findings, rows: list[Row], scored: list[Row]) -> Iterator[str]:
+    on_validity_alone = [row["under_null"] and row["ranked_by"] in summary.POWERS for row in scored]
+    used = list(
+        dict.fromkeys(row["ranked_by"] for row, alone in zip(scored, on_validity_alone, strict=True) if not alone)
+    )
     for measure in used:
         own, style = [row for row in scored if row["ranked_by"] == measure], findings.style(measure)
         order = f"{findings.title(measure)}, {BEST[style.best]} first"
-        whom_ranked = "In each cell, estimators" if len(used) == 1 else _ranked_on(findings, own, used)
+        whom_ranked = "Estimators" if len(used) == 1 else _ranked_on(findings, own, used)
         yield f"{whom_ranked} are ranked by {'validity and then by ' * style.needs_validity}{order}."
         if not style.needs_validity and (found := [v for v in OVERCONFIDENT if any(r["verdict"] == v for r in own)]):
             yield f"One that {listed(found, 'or')} loses no rank for it."
-    if any(row["under_null"] and row["ranked_by"] in summary.POWERS for row in scored):
-        yield "Where the null is true, rejecting it earns no rank."
+    if any(on_validity_alone):
+        yield "Where the null is true, rejecting it earns no rank, so tests are ranked on validity alone."
     if any(row["verdict"] == "fails" for row in rows):
         yield "One that fails ranks last."
     yield "Those that a paired test over the replicates cannot tell apart share a rank, which is marked =."

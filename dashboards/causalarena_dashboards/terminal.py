@@ -13,6 +13,8 @@ from causalarena_dashboards.summary import Row, printable
 
 HEADINGS = {"interval_score": "score", "simultaneous_coverage": "simultaneous", "size_adjusted_power": "size-adjusted"}
 NARROWEST_LABEL = 16
+MOST_ROWS, SCREENFUL, MOST_RANKS = 500, 36, 15
+"""A board of more rows than the first is cut to about a screenful of lines, and each of its tables to the best few."""
 MARKS = {"under-covers": "<", "over-covers": ">", "": " "}
 
 
@@ -24,12 +26,18 @@ def leaderboard(
     width: int,
     own: Sequence[str] = (),
     on_validity: bool = True,
+    whole: bool = False,
 ) -> str:
-    """`own` names the user's measures to show. `on_validity` is whether under-coverage counts in the ranks."""
+    """`own` names the user's measures to show. `on_validity` is whether under-coverage counts in the ranks.
+
+    A long board is cut short unless it is wanted `whole`.
+    """
     if board.empty:
         return f"{name}: no fit is stored yet."
-    varied = summary.parameters(board)[0]
-    by_heading = groupby(summary.records(board), lambda row: summary.heading(row, varied))
+    varied, is_cut = summary.parameters(board)[0], len(board) > MOST_ROWS and not whole
+    by_heading = groupby(
+        summary.records(board.head(MOST_ROWS) if is_cut else board), lambda row: summary.heading(row, varied)
+    )
     comparisons = [(heading, summary.ranked_apart(list(rows))) for heading, rows in by_heading]
     leading = [groups[0][0] for _, groups in comparisons]
     usual = Counter(row["ranked_by"] for row in [*filter(_has_score, leading)] or leading).most_common(1)[0][0]
@@ -43,24 +51,45 @@ def leaderboard(
     if fixed := summary.throughout(board):
         lines += _wrap(f"Throughout: {fixed}", width)
 
-    published = summary.published_measures(board.columns)
-    for heading, groups in comparisons:
-        rows, first = [row for group in groups for row in group], groups[0][0]
-        if first["ranked_by"] != usual and _has_score(first):
-            heading += f" (ranked by {summary.in_words(first['ranked_by'])})"
-        if any(summary.is_type_i(row, summary.shown_measures(group)) for group in groups for row in group):
-            heading += f" (the null is true, so {summary.TYPE_I})"
-        lines += ["", *_wrap(heading, width), *_ranked_rows(groups[0], own, width)]
-        for group in groups[1:]:
-            lines += [f"{summary.group_heading(group)}:", *_ranked_rows(group, own, width)]
-        if compared := [entry for row in rows for entry in _published(row, published)]:
-            lines += [
-                "",
-                *_align([["", "estimator", "measure", "ours", "published", "z", ""], *compared], {1, 2}, width),
-            ]
-    if agreement := summary.agreement(board):
-        lines += ["", *_wrap(f"{agreement} z is ours less theirs in those SEs, and * marks the rest.", width)]
-    return "\n".join(lines + _across_cells(overall, width))
+    published, agreement = summary.published_measures(board.columns), summary.agreement(board)
+    last = ["", *_wrap(f"{agreement} z is ours less theirs in those SEs, and * marks the rest.", width)] * bool(
+        agreement
+    )
+    if not is_cut:
+        lines += [line for each in comparisons for line in _comparison(*each, usual, own, published, width)]
+        return "\n".join(lines + last + [line for block in _across_cells(overall, width) for line in block])
+
+    blocks = _across_cells(overall, width, MOST_RANKS)
+    if not blocks:  # There is only one cell, or only one estimator.
+        blocks = [
+            _comparison(heading, [rows[:MOST_RANKS] for rows in groups], usual, own, [], width)
+            for heading, groups in comparisons[:SCREENFUL]
+        ]
+    lines += blocks.pop(0)
+    while blocks and len(lines) + len(blocks[0]) <= SCREENFUL:
+        lines += blocks.pop(0)
+    more = (
+        f"The leaderboard has {len(board):,} rows, so this is only a part. To see more, open the report, or give "
+        "`causalarena leaderboard` the option --where NAME=VALUE, --overall, --all or --format csv."
+    )
+    return "\n".join([*lines, *(["", *_wrap(agreement, width)] if agreement else []), "", *_wrap(more, width)])
+
+
+def _comparison(
+    heading: str, groups: list[list[Row]], usual: str, own: Sequence[str], published: list[str], width: int
+) -> list[str]:
+    """Write the tables of one cell and estimand. `usual` is the measure that the board's title names."""
+    rows, first = [row for group in groups for row in group], groups[0][0]
+    if first["ranked_by"] != usual and _has_score(first):
+        heading += f" (ranked by {summary.in_words(first['ranked_by'])})"
+    if any(summary.is_type_i(row, summary.shown_measures(group)) for group in groups for row in group):
+        heading += f" (the null is true, so {summary.TYPE_I})"
+    lines = ["", *_wrap(heading, width), *_ranked_rows(groups[0], own, width)]
+    for group in groups[1:]:
+        lines += [f"{summary.group_heading(group)}:", *_ranked_rows(group, own, width)]
+    if compared := [entry for row in rows for entry in _published(row, published)]:
+        lines += ["", *_align([["", "estimator", "measure", "ours", "published", "z", ""], *compared], {1, 2}, width)]
+    return lines
 
 
 def table(columns: list[Column], width: int | None = None) -> str:
@@ -72,19 +101,22 @@ def _has_score(row: Row) -> bool:
     return summary.answered(row) and not (row["under_null"] and row["ranked_by"] == "power")
 
 
-def _across_cells(overall: pd.DataFrame, width: int) -> list[str]:
-    lines = []
+def _across_cells(overall: pd.DataFrame, width: int, most: int | None = None) -> list[list[str]]:
+    """Return the lines of each table of ranks across cells, which has at most `most` rows."""
+    blocks = []
     for estimand, every in overall.groupby("estimand", sort=False):
         groups = summary.ranked_apart(summary.records(every))
         for rows in groups if len(every) > 1 else ():
             apart = "" if rows is groups[0] else f". {summary.group_heading(rows)}:"
             if not (count := rows[0]["cells"]):
                 whom = "all estimators" if len(groups) == 1 else f"all of {', '.join(row['label'] for row in rows)}"
-                lines += ["", *_wrap(f"{estimand} has no cell that {whom} have run; choose with --where.", width)]
+                blocks.append(["", *_wrap(f"{estimand} has no cell that {whom} have run; choose with --where.", width)])
             elif count > 1:
-                heading = f"{estimand} across {count:,} cells{apart}"
-                lines += ["", *_wrap(heading, width), table(of_one_estimand(rows), width)]
-    return lines
+                best = f", the best {most} of {len(rows):,} estimators" * (len(rows[:most]) < len(rows))
+                shown = [column._replace(texts=column.texts[:most]) for column in of_one_estimand(rows)]
+                heading = f"{estimand} across {count:,} cells{best}{apart}"
+                blocks.append(["", *_wrap(heading, width), *table(shown, width).split("\n")])
+    return blocks
 
 
 def _ranked_rows(rows: list[Row], own: Sequence[str], width: int) -> list[str]:

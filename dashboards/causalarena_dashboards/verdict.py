@@ -11,11 +11,22 @@ from causalarena_dashboards.columns import Column
 from causalarena_dashboards.findings import Findings
 from causalarena_dashboards.summary import OVERCONFIDENT, Row, counted, listed
 
-BEHIND, UNTESTED = "valid but behind", "behind"
-STANDINGS = [("first",), (BEHIND,), (UNTESTED,), *(("first", fault) for fault in OVERCONFIDENT)]
+BEHIND, UNTESTED, ALONE, ALONE_UNTESTED = "valid but behind", "behind", "valid", "unchecked"
+STANDINGS = [
+    ("first",),
+    (BEHIND,),
+    (UNTESTED,),
+    (ALONE,),
+    (ALONE_UNTESTED,),
+    *(("first", fault) for fault in OVERCONFIDENT),
+]
 STANDINGS += [(fault,) for fault in (*OVERCONFIDENT, "fails")]
-"""An estimator has one of these in each cell. It can be first but invalid only if the measure ignores that."""
-MOST_REASONS = 4
+"""An estimator has one of these in each cell. It can be first but invalid only if the measure ignores that.
+
+One without a rival is neither first nor behind. It is called valid only if its coverage or its size was tested.
+"""
+MOST_REASONS, MOST_NAMED, LONGEST_CAUSE = 4, 3, 160
+FURTHER = "The table counts the cells that all of these have run. Those that only some have run are “further cells”."
 
 
 class Place(NamedTuple):
@@ -32,6 +43,7 @@ class Group(NamedTuple):
     places: dict[str, list[Place]]
     none_valid: str
     """The cells in which none of them is valid, if some is valid elsewhere."""
+    note: str
 
 
 class Verdict(NamedTuple):
@@ -82,6 +94,7 @@ class _Cells:
             label: findings.study.by or (summary.kind(own[0]), any(map(summary.answered, own)))
             for label, own in self.rows.items()
         }
+        self.rivals = Counter(self.kind.values())
         ranked = sorted(rows, key=lambda row: -row["rank"])
         self.best = {(row["comparison"], self.kind[row["label"]]): row["rank"] for row in ranked}
 
@@ -96,6 +109,7 @@ class _Cells:
             columns.of_one_estimand(overall),
             {label: list(self._places(label)) for label in labels},
             self._where(shared & ~valid, shared) if worth_saying else "",
+            FURTHER * bool(shared.any() and any((self.ran[label] & ~shared).any() for label in labels)),
         )
 
     def _shared(self, label: str) -> np.ndarray:
@@ -118,6 +132,8 @@ class _Cells:
         verdict, measure = row["verdict"], row["ranked_by"]
         is_first = row["rank"] == self.best[row["comparison"], self.kind[row["label"]]]
         is_first &= row[measure] is not None
+        if self.rivals[self.kind[row["label"]]] == 1:
+            return (verdict if verdict != "valid" or _is_tested(row) else ALONE_UNTESTED,)
         if verdict == "valid":
             return ("first" if is_first else BEHIND if _is_tested(row) else UNTESTED,)
         is_ignored = verdict in OVERCONFIDENT and not self.findings.style(measure).needs_validity
@@ -159,10 +175,12 @@ def _evidence(findings: Findings, standing: tuple[str, ...], rows: list[Row]) ->
         lost = summary.span([1 - count / row["replicates"] for row, count in zip(rows, kept, strict=True)], ".0%")
         yield f"{lost} of its fits {'fail' if kept == succeeded else 'give no interval'}."
         causes = Counter(row["note"] for row in rows if row["note"] and row["failed"]).most_common(1)
-        yield from (f"For example: {cause[:200]}" for cause, _ in causes)
-    elif standing[-1] != "first" and len(measures := {row["ranked_by"] for row in rows}) == 1:
+        yield from (f"For example: {cause[:LONGEST_CAUSE]}{'…' * (len(cause) > LONGEST_CAUSE)}" for cause, _ in causes)
+    elif standing[-1] in (BEHIND, UNTESTED) and len(measures := {row["ranked_by"] for row in rows}) == 1:
         title = findings.title(measures.pop())
-        if times := span("relative_score", ".2f"):
+        if all(row[row["ranked_by"]] is None for row in rows):
+            yield f"It has no {title}."
+        elif times := span("relative_score", ".2f"):
             yield f"Its {title} is {times} times the best estimator's."
         elif gap := span("gap", ".2g"):
             yield f"Its {title} is {gap} behind the best estimator's."
@@ -179,7 +197,7 @@ def _shortfall(level: float, rows: list[Row]) -> str:
     if min(mended) > 2 / 3:
         return f"The main cause is a bias of {bias}, without which they would cover {centred}."
     if max(mended) < 1 / 3:
-        return f"They are too short: even without any bias they would cover {centred}."
+        return f"Bias is not the main cause: without it they would still cover only {centred}."
     return f"Its bias is {bias}, without which they would cover {centred}."
 
 
@@ -202,13 +220,15 @@ def _causes(findings: Findings, standing: tuple[str, ...], rows: list[Row], surv
     def quoted(names: Iterable[str]) -> str:
         return listed([f"“{name}”" for name in names])
 
-    if not (described := findings.study.estimators.get(rows[0]["estimator"])) or standing == ("fails",):
+    described = findings.study.estimators.get(rows[0]["estimator"])
+    is_unscored = standing == (UNTESTED,) and all(row[row["ranked_by"]] is None for row in rows)
+    if not described or standing == ("fails",) or is_unscored:
         return
     broken = _broken(findings, rows)
     cells: dict[str, dict[int, str]] = defaultdict(dict)
     for i, name, why in ((i, *pair) for i, own in enumerate(broken) for pair in own):
         cells[name][i] = why
-    if standing[-1] in ("first", BEHIND):
+    if standing[-1] in ("first", BEHIND, ALONE):
         if cells and all(map(_is_tested, rows)):
             verb = "do" if len(cells) > 1 else "does"
             yield f"It is valid although {quoted(cells)} {verb} not hold{share(sum(map(bool, broken)))}."
@@ -225,7 +245,7 @@ def _causes(findings: Findings, standing: tuple[str, ...], rows: list[Row], surv
     yield from (f"It is known to be biased: {why.rstrip('.')}{share(count)}." for why, count in by_design.items())
     is_known = described.assumes and all(findings.study.violates[row["cell"]] is not None for row in rows)
     if is_known and standing[-1] in OVERCONFIDENT and not cells and not by_design:
-        yield "The scenario declares none of its assumptions broken there."
+        yield "None of its assumptions is declared to fail there."
 
 
 def _headline(overall: list[Row], cells: int, alone: bool, by: str) -> str:
@@ -237,6 +257,8 @@ def _headline(overall: list[Row], cells: int, alone: bool, by: str) -> str:
     if first[0]["relative_score"] is None and first[0]["gap"] is None:
         return "No estimator has a score to rank by."
     winners = _labels(first) + (" share first place" if first[1:] else " ranks first") + by
+    if len(first) == len(overall) > 2:
+        winners = f"All {len(first):,} estimators share first place{by}"
     scope = "" if cells == 1 else f" across {'the ' * (shared < cells)}{shared} cell{'s' * (shared > 1)}"
     scope += " that all have run" * (shared < cells)
     kind = "" if alone else f" {summary.KINDS.get(summary.kind(first[0]) or '', 'of its kind')}"
@@ -266,4 +288,7 @@ def _qualifications(overall: list[Row], first: list[Row], kind: str) -> Iterator
 
 
 def _labels(rows: list[Row]) -> str:
-    return listed([row["label"] for row in rows])
+    labels = [row["label"] for row in rows]
+    return listed(
+        labels if len(labels) <= MOST_NAMED + 1 else [*labels[:MOST_NAMED], f"{len(labels) - MOST_NAMED} others"]
+    )

@@ -97,11 +97,11 @@ def only(column: str, texts: Sequence[str]) -> Spec:
 
 
 def wrapped(text: str, letters: int | str) -> str:
-    """Return an expression that breaks the expression `text` into lines, between words where it can.
+    """Return an expression that breaks the expression `text` into lines, after a comma or else a word.
 
     Labels are never cut short, since variants of an estimator differ only at their ends.
     """
-    lines = "'(.{1,' + N + '}$|.{1,' + N + '}[ (]|.{' + N + '})'".replace("N", str(letters))
+    lines = "'(.{1,' + N + '}$|.{1,' + N + '}, |.{1,' + N + '}[ (]|.{' + N + '})'".replace("N", str(letters))
     return f"split(trim(replace({text}, regexp({lines}, 'gu'), '$1\\n')), '\\n')"
 
 

@@ -85,6 +85,7 @@ async function draw(figure) {
   const chart = await chosenChart(figure), canvas = figure.querySelector(".canvas"), room = canvas.clientWidth;
   views.get(figure)?.finalize();
   views.delete(figure);
+  figure.classList.remove("wide");
   for (const button of figure.querySelectorAll("button")) button.disabled = typeof chart === "string";
   if (typeof chart === "string") {
     const textContent = `${figure.ariaLabel}: there is nothing to draw, because ${chart}.`;
@@ -98,6 +99,7 @@ async function draw(figure) {
   views.set(figure, await vegaEmbed(drawn, { ...laidOut, params, datasets }, options));
   canvas.style.setProperty("--width", drawn.querySelector("svg").getAttribute("width"));
   canvas.replaceChildren(drawn);
+  figure.classList.toggle("wide", canvas.scrollWidth > room + 2);
 }
 
 // One at a time, so that the page stays responsive and a later choice is drawn last.

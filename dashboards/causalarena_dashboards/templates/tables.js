@@ -10,7 +10,7 @@ const numberIn = text => parseFloat(text.replace(/^([+-]?)inf/, "$1Infinity"));
 // Turns a filter's text into a test of a row, which is a Map from names to texts, all in lower case.
 // It takes words, and conditions such as n=100 or n≥100. A row must have them all, or all between two semicolons.
 function rowTest(query, rows) {
-  const COUNTS = /(?<!\S)((all|[\d,]+ of) [\d,]+( further)?( cells?| others)?|[\d,]+ more|in|with|everywhere)(?![^\s:;])/g;
+  const COUNTS = /(?<!\S)(((all|[\d,]+ of) [\d,]+|both)( further)?( cells?| others)?|[\d,]+ (more|with)|in|with|everywhere)(?![^\s:;])/g;
   const SIGNS = { "≤": (a, b) => a <= b, "≥": (a, b) => a >= b, "<": (a, b) => a < b, ">": (a, b) => a > b };
   const names = [...new Set(rows.flatMap(row => [...row.keys()]))].map(name => name.replace(/[^\w\s]/g, "\\$&"));
   // A setting within brackets is part of an estimator's label.

@@ -25,7 +25,9 @@ class Naive(Estimator[BeforeAfter]):
     """The mean change in the treated people's predictions; it uses no outcomes.
 
     Estimates the ATT if treatment acts only through what the measurements show, the model carries over to
-    the treated, and its mean error is the same before and after. Proposition 2 of the paper.
+    the treated, and its mean error is the same before and after.
+
+    It is Proposition 2 of the before-and-after paper.
     """
 
     name = "naive"
@@ -61,7 +63,7 @@ class SurrogateIndex(Estimator[BeforeAfter]):
 
 
 class DifferenceInMeans(Estimator[BeforeAfter]):
-    """The labelled treated people's mean outcome minus the controls'.
+    """The difference in means: the labelled treated people's mean outcome minus the controls'.
 
     Estimates the ATT if there is no confounding. It uses the predictions only if they show who was labelled.
     """

@@ -14,10 +14,12 @@ from causalarena_estimators.before_after.weights import Labels, random_labels, w
 
 
 class PredictionPowered(Estimator[BeforeAfter]):
-    """The mean change in predictions, corrected by the model's errors on labelled people.
+    """Prediction-powered inference: the mean change in predictions, corrected by the model's errors on labelled people.
 
     Estimates the ATT, however poor the model, if the controls share the treated people's distribution of baseline
-    measurements and untreated outcomes. Proposition 3 of the paper.
+    measurements and untreated outcomes.
+
+    It is Proposition 3 of the before-and-after paper.
     """
 
     name = "ppi"

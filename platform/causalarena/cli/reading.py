@@ -64,6 +64,7 @@ def leaderboard(
     where: Where = None,
     overall: Annotated[bool, Option("--overall", help="Only the ranks across cells.")] = False,
     pairs: Annotated[bool, Option("--pairs", help="The paired difference between every two estimators.")] = False,
+    whole: Annotated[bool, Option("--all", help="Every cell, though the board has over 500 rows.")] = False,
     format: Annotated[BoardFormat, Option(help="csv and json hold every measure.")] = BoardFormat.table,
     measures: Annotated[
         list[str] | None, Option("--measures", "--measure", metavar="A,B", help="Show these, as in bias,coverage.")
@@ -89,7 +90,7 @@ def leaderboard(
     elif laid_out:
         print(results.table(format, measures or (), across=across, mcse=not no_mcse, by=by, reference=reference))
     else:
-        print_board(results, format, by, reference)
+        print_board(results, format, by, reference, whole)
 
 
 @with_table_options
@@ -173,7 +174,9 @@ def ui(
         server.wait()
 
 
-def print_board(results: "Results", format: str, by: str | None = None, reference: str | None = None) -> None:
+def print_board(
+    results: "Results", format: str, by: str | None = None, reference: str | None = None, whole: bool = False
+) -> None:
     from causalarena.results.reporting import own_measures
     from causalarena_dashboards import columns, formats, terminal
 
@@ -181,7 +184,9 @@ def print_board(results: "Results", format: str, by: str | None = None, referenc
     if format == "table":
         width, own = shutil.get_terminal_size().columns, own_measures(board)
         on_validity = by is None or results._sorted.measures[by].rewards_overconfidence
-        shown = terminal.leaderboard(board, results.overall(by), design.name, design.level, width, own, on_validity)
+        shown = terminal.leaderboard(
+            board, results.overall(by), design.name, design.level, width, own, on_validity, whole
+        )
         print(shown, flush=True)
     else:
         formats.write(board, format, sys.stdout, lambda shown: columns.of_board(shown, own_measures(shown)))

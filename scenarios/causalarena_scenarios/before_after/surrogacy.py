@@ -26,8 +26,9 @@ Rule = Annotated[str, AfterValidator(lambda rule: str(Subgroup.parse(rule)))]
 class Surrogacy(Scenario[BeforeAfter]):
     """A randomised treatment, seen through measurements that may miss its effect.
 
-    Each person has two latent coordinates, and treatment moves only the first. So `rho_x1` sets how much of the effect
-    the predictions show, while `rho_x2` changes how accurate they are and nothing else.
+    Each person's outcome depends on a hidden state with two coordinates, each of which is measured. Treatment moves
+    only the first. So `rho_x1` sets how much of the effect the predictions show, while `rho_x2` changes how accurate
+    they are and nothing else.
     """
 
     name = "surrogacy"
@@ -170,16 +171,14 @@ class Surrogacy(Scenario[BeforeAfter]):
 class Confounded(Surrogacy):
     """As `surrogacy`, with a hidden cause of both treatment and the outcome.
 
-    The hidden cause acts through the second latent coordinate, so the measurements reveal it only when
-    `rho_x2` is 1. `as_published` restarts every treated person's first coordinate from zero: the paper's
-    text does not, but its tables do.
+    The hidden cause acts through the second coordinate, so the measurements reveal it only when `rho_x2` is 1.
     """
 
     name = "confounded"
     shared_across = (*Surrogacy.shared_across, "as_published")
 
     as_published: bool = False
-    """Whether treated people's first coordinate restarts from zero, which the paper's tables require."""
+    """Whether treated people's first coordinate restarts from zero, as in the paper's tables but not its text."""
 
     def process(self) -> Process:
         return replace(super().process(), confounding=0.5)
