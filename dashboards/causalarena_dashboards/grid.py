@@ -8,7 +8,9 @@ import pandas as pd
 
 from causalarena_dashboards import summary
 
-MOST_CLAUSES, MOST_LEVELS, MOST_NAMED = 3, 12, 3
+MOST_CLAUSES, MOST_LEFT = 3, 3
+MOST_LEVELS, MOST_NAMES = 12, 200
+"""A parameter with more numbers, or more names, than these gets no condition for each."""
 ABSENT = "-"
 
 
@@ -114,7 +116,7 @@ class Grid:
             )
             rest &= ~within
         left = np.flatnonzero(chosen & rest).tolist()
-        if len(left) <= MOST_NAMED:
+        if len(left) <= MOST_LEFT:
             return clauses + [f"1 with {', '.join(self._settings(cell))}" for cell in left]
         return clauses + [f"{len(left):,} more"] * bool(clauses)
 
@@ -140,7 +142,7 @@ class Grid:
         conditions = {"": np.ones(self.size, dtype=bool)}
         for name, levels in self.levels.items():
             codes = self._codes[name]
-            if name not in self._ordered or len(levels) <= MOST_LEVELS:
+            if len(levels) <= (MOST_LEVELS if name in self._ordered else MOST_NAMES):
                 conditions |= {f"{name}={level}": codes == i for i, level in enumerate(levels)}
             known = len(levels) - (levels[-1] == ABSENT)
             for i in range(1, known - 1, 1 + known // MOST_LEVELS) if name in self._ordered else ():

@@ -33,7 +33,7 @@ def render(template: str, **context: Any) -> str:
 
 def deflated(content: bytes) -> str:
     """Compress and encode `content`. `inflated` in tables.js undoes it."""
-    return b64encode(zlib.compress(content, 1)).decode()
+    return b64encode(zlib.compress(content, 4)).decode()
 
 
 def _prose(text: str) -> Markup:

@@ -19,7 +19,7 @@ from causalarena_dashboards.findings import Findings
 from causalarena_dashboards.page import deflated, render
 from causalarena_dashboards.verdict import standings, verdicts
 
-MOST_CAUSES, MOST_DRAWN, MOST_NAMED = 200, 30, 5
+MOST_CAUSES, MOST_DRAWN, MOST_NAMED, MANY_ROWS = 200, 30, 5, 5000
 NUMBER = r"\b0x[0-9a-f]+\b|(?<![\w.])-?\d+(?:\.\d+)?(?:e[+-]?\d+)?"
 BLAMELESS = ("warning", "not_applicable", "scenario_error")
 EXPORTS = {"markdown": ("Markdown", "md"), "latex": ("LaTeX", "tex")}
@@ -196,6 +196,9 @@ def _packed(table: pd.DataFrame) -> dict[str, Any]:
         if column.dtype.kind == "f":
             largest = np.abs(column[np.isfinite(column)]).max()
             numbers = column.to_numpy("<f4" if 1e-30 < largest < 1e30 else "<f8")
+            if len(table) > MANY_ROWS:  # Sixteen bits are more than a chart or a tooltip shows, and save a quarter.
+                fraction, exponent = np.frexp(numbers)
+                numbers = np.ldexp(np.round(fraction * 2**16) / 2**16, exponent)
         else:
             numbers = pd.to_numeric(column, downcast="integer").to_numpy()
         # Like bytes compress better side by side: the first of every number, then the second, and so on.
