@@ -129,14 +129,9 @@ class Ademp:
             own = [row for row in self._cells if row["scenario"] == name]
             sizes = {c: len({row[c] for row in own}) for c in own[0] if c.startswith("scenario.")}
             varied = [column.removeprefix("scenario.") for column, size in sizes.items() if size > 1]
-            how = (
-                "each value"
-                if len(varied) == 1
-                else "every combination"
-                if math.prod(sizes.values()) == count
-                else "some combinations"
-            )
-            cells = f"It has {counted(count, 'cell')}" + (f", for {how} of {listed(varied)}." if varied else ".")
+            how = "each combination" if math.prod(sizes.values()) == count else "each of some combinations"
+            which = f", one for {'each value' if len(varied) == 1 else how} of {listed(varied)}" if varied else ""
+            cells = f"It has {counted(count, 'cell')}{which}."
             entries.append((name, [*_text(study.scenarios.get(name)), cells]))
         yield Terms(entries)
         yield from _settings(self._of_scenarios)
@@ -170,7 +165,7 @@ class Ademp:
         whole = findings.spread.loc[[row["entry"] for row in rows if row["estimand"] == name]]
         said, has_units = [], whole.has_units.any()
         if elements:
-            said.append(f"It is a vector. {listed(elements)} {'are each' if elements[1:] else 'is'} scored by itself.")
+            said.append(f"It is a vector, and each element is scored by itself: {listed(elements)}.")
         if has_units:
             part = "element" if name in vectors.values() else "unit"
             said.append(
@@ -185,21 +180,20 @@ class Ademp:
         yield " ".join(said)
 
     def _estimators(self) -> Iterator[str | Terms]:
-        entries, ran = [], defaultdict(set)
+        entries, ran, scenarios = [], defaultdict(set), {row["scenario"] for row in self._cells}
         for row in (row for row in self._findings.rows if row["replicates"]):
             ran[row["estimator"]].add(row["cell"])
         for name in dict.fromkeys(row["estimator"] for row in self._methods):
             described, said = self._study.estimators.get(name), []
             labels = [row["label"] for row in self._methods if row["estimator"] == name]
-            if described and described.assumes:
-                said.append(f"Its assumptions: {', '.join(described.assumes)}.")
-            for scenario in dict.fromkeys(row["scenario"] for row in self._cells) if described else ():
-                if described and (why := described.biased_on.get(scenario)):
-                    said.append(f"It is known to be biased on {scenario}: {why.rstrip('.')}.")
-            if labels != [name]:
-                said.append(
-                    f"It appears as {listed(labels)}." if len(labels) <= 2 else f"It has {len(labels)} variants."
-                )
+            if described:
+                said += [f"Its assumptions: {', '.join(described.assumes)}."] * bool(described.assumes)
+                biases = [(scenario, why.rstrip(".")) for scenario, why in described.biased_on.items()]
+                said += [f"It is known to be biased on {where}: {why}." for where, why in biases if where in scenarios]
+            if len(labels) > MOST_VALUES:
+                said.append(f"It has {len(labels):,} variants.")
+            elif labels != [name]:
+                said.append(f"It appears as {listed(labels)}.")
             if set(labels) <= set(self._study.imported) and self._study.software:
                 said.append("Its fits come from other software.")
             if len(ran[name]) < len(self._cells):

@@ -1,5 +1,6 @@
 """The page about estimates from a user's own table, and its charts."""
 
+import re
 from collections.abc import Mapping
 from dataclasses import dataclass, field
 from typing import Any
@@ -14,7 +15,7 @@ from causalarena_dashboards.columns import Column
 from causalarena_dashboards.figure import Figure, Spec, values
 from causalarena_dashboards.page import render
 
-SIZE = {"width": 520, "height": 200}
+SIZE = {"width": 350, "height": 200}
 BINS = 40
 
 
@@ -44,7 +45,9 @@ def page(
 
 
 def _svg(spec: Spec) -> Markup:
-    return Markup(Figure(spec).svg())  # Vega escapes the text that it draws
+    svg = Figure(spec).svg()  # Vega escapes the text that it draws
+    size = "; ".join(f"--{name}: {value}" for name, value in re.findall(r' (width|height)="([\d.]+)"', svg)[:2])
+    return Markup(f'<div class="canvas" style="{size}">{svg}</div>')
 
 
 def forest(estimates: pd.DataFrame, estimand: str, is_ratio: bool, null: float) -> Spec:

@@ -19,7 +19,7 @@ MEASURES = {
     "empirical_se": "The SD of the errors.",
     "model_se": "The root mean square of the SEs that the estimator reported.",
     "model_se_error": "By how many per cent the model SE exceeds the empirical SE.",
-    "relative_precision": "By how many per cent the reference estimator's variance exceeds this one's.",
+    "relative_precision": "By how many per cent the variance of {reference} exceeds this estimator's.",
     "mse": "The mean squared error.",
     "rmse": "The root of the mean squared error.",
     "mae": "The mean absolute error.",
@@ -58,6 +58,8 @@ def measures(findings: Findings, names: Sequence[str]) -> list[tuple[str, list[s
     """Return the title and the definition of each. A measure of the user's is defined by its docstring."""
     alpha = 1 - findings.level
     numbers = {"level": _percent(findings.level), "size": _percent(alpha), "penalty": f"{2 / alpha:.4g}"}
+    references = findings.board.reference.dropna().unique().tolist()
+    numbers["reference"] = references[0] if len(references) == 1 else "each cell's reference estimator"
     texts = [MEASURES.get(name, "").format(**numbers) or Docstring(findings.style(name).meaning) for name in names]
     return [(findings.title(name), [text] if text else []) for name, text in zip(names, texts, strict=True)]
 

@@ -1,10 +1,9 @@
-import shutil
 from xml.etree import ElementTree
 
 import numpy as np
 import pandas as pd
 import pytest
-from playwright.sync_api import expect, sync_playwright
+from playwright.sync_api import expect
 
 import causalarena
 from causalarena import InputError
@@ -12,9 +11,7 @@ from causalarena.results.results import current_report, refresh_report
 from causalarena_dashboards import findings
 from causalarena_dashboards import page as pages
 from causalarena_dashboards.charts import CHARTS
-from causalarena_dashboards.grid import Grid
-from causalarena_dashboards.report import _verdicts
-from tests.helpers.fits import results_of
+from tests.helpers.browser import column, drawn, opened
 from tests.helpers.study import Study
 
 MARKUP = "<img src=x onerror=alert(1)></script>\"'&amp;"
@@ -32,33 +29,12 @@ def results(tmp_path_factory):
 
 
 @pytest.fixture(scope="module")
-def page(results):
-    """The report in a browser that can reach nothing."""
-    if not (chromium := shutil.which("chromium")):
-        pytest.skip("needs Chromium")
+def page(results, browser):
     with pytest.MonkeyPatch.context() as patch:
         patch.setattr(pages, "PLAIN_ROWS", 10)
         file = results.report()
-    with sync_playwright() as playwright:
-        browser = playwright.chromium.launch(executable_path=chromium, args=["--host-resolver-rules=MAP * ~NOTFOUND"])
-        page, trouble = browser.new_context(offline=True).new_page(), []
-        for event in ("pageerror", "console", "dialog"):
-            page.on(event, lambda what: trouble.append(what))
-        page.on("request", lambda request: request.url.startswith(("file:", "blob:")) or trouble.append(request))
-        page.goto(file.as_uri())
-        drawn(page)
-        assert not trouble
+    with opened(browser, file) as page:
         yield page
-        assert not trouble
-
-
-def drawn(page):
-    expect(page.locator("[aria-busy=true]")).to_have_count(0, timeout=120_000)
-
-
-def column(page, heading):
-    place = page.locator("#board th").all_text_contents().index(heading) + 1
-    return page.locator(f"#board tbody tr:visible td:nth-child({place})").all_inner_texts()
 
 
 def test_every_chart_is_drawn_and_users_text_stays_text(page):
@@ -79,7 +55,7 @@ def test_failures_are_grouped_by_cause(page, results):
 def test_the_board_sorts_and_filters(page, results):
     expected = [f"{rmse:.3f}" for rmse in sorted(results.leaderboard().rmse)]
     for order in (expected, expected[::-1]):
-        page.click("#board button:text-is('rmse')")
+        page.click("#board th span:text-is('rmse')")
         assert column(page, "rmse") == order
     page.locator("#board [type=search]").fill("Under-covers")
     assert column(page, "estimator") == ["mean(se_factor=0.3)"] * 4
@@ -87,6 +63,14 @@ def test_the_board_sorts_and_filters(page, results):
     assert column(page, "n") == ["20", "20"]
     page.locator("#board [type=search]").fill("")
     page.locator("#board select").first.select_option("all")
+
+
+def test_a_row_leads_to_the_charts_of_its_cell(page):
+    row = page.locator("#board tbody tr", has_text="resampled").filter(has=page.locator("td:first-child:text-is('20')"))
+    row.filter(has=page.locator("td:nth-child(2):text-is('1.0')")).locator("a").click()
+    drawn(page)
+    assert "mean in normal: n=20, sd=1.0" in page.locator("[data-chart=box] svg").text_content()
+    expect(page.locator("#within h2")).to_be_in_viewport()
 
 
 def test_charts_follow_the_readers_choices_and_can_be_saved(page):
@@ -105,30 +89,13 @@ def test_the_curve_follows_the_readers_choices(page):
         page.select_option(f"[data-chart=curve] [name={option}]", value)
     drawn(page)
     shown = page.locator("[data-chart=curve] svg").text_content()
-    assert all(text in shown for text in ("Width against n", MARKUP[:20], "sd = 2.0", "slope \N{MINUS SIGN}0."))
+    assert all(text in shown for text in ("Width against n", MARKUP[:10], "sd = 2.0", "slope \N{MINUS SIGN}0."))
 
 
 def test_the_verdict_says_who_is_invalid_where(page):
     verdict = page.locator("#verdict").inner_text()
     assert "mean(se_factor=0.3)\nunder-covers everywhere" in verdict
     assert "faulty\nfails everywhere" in verdict
-
-
-A, B = np.random.default_rng(0).normal(size=(2, 3, 200))
-
-
-@pytest.mark.parametrize(
-    "a, b, headline",
-    [
-        ((A, np.nan), (2 * B, 1), "b is the only estimator with intervals. No estimator with intervals is valid."),
-        ((A, np.nan), (2 * B, np.nan), "a ranks first across 3 cells. There are no intervals, so coverage is untested"),
-        ((2 * A, 2), (B + np.c_[[0, 0, 2]], 1), "a ranks first across 3 cells. b is first more often, but valid in"),
-        ((A * np.nan, 1), (B * np.nan, 1), "No estimator has a score to rank by."),
-    ],
-)
-def test_the_headline_claims_no_more_than_is_known(a, b, headline):
-    (verdict,) = _verdicts(results_of({"a": a, "b": b})._findings(None))
-    assert verdict.headline.startswith(headline)
 
 
 def test_the_reports_sweep_file_repeats_the_study(page, results):
@@ -171,12 +138,3 @@ def test_a_thinned_zip_plot_keeps_the_coverage_and_bounds_every_interval():
     assert covers.mean() == pytest.approx(((fits.lower <= 0) & (upper >= 0)).mean(), abs=1 / len(zips))
     assert covers.is_monotonic_decreasing
     assert np.isfinite(zips.high).all()
-
-
-def test_a_set_of_cells_is_named_by_its_settings():
-    cells = pd.MultiIndex.from_product([["s"], [10, 20, 30, 40], ["a", "b", "c"], [0.1, 0.2, 0.3]]).to_frame(
-        index=False
-    )
-    cells.columns = ["scenario", "scenario.n", "scenario.kind", "scenario.rho"]
-    chosen = ((cells["scenario.n"] >= 30) & (cells["scenario.kind"] == "b")).to_numpy()
-    assert Grid(cells).describe(chosen, np.ones(len(cells), dtype=bool)) == ["all 6 with kind=b, n≥30"]

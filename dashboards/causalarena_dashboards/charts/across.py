@@ -277,6 +277,8 @@ def head_to_head(findings: Findings, estimand: str) -> Spec:
     pairs = findings.pairs.loc[findings.pairs.rival.isin(labels), ["entry", "rival", "outcome"]].merge(entries)
     if pairs.empty:
         raise Unsuitable("no two estimators of this estimand are ranked together")
+    paired = set(pairs.label)
+    labels = [label for label in labels if label in paired]
     shares = pd.get_dummies(pairs.outcome).reindex(columns=["wins", "tie", "loses"], fill_value=False)
     shares = shares.groupby([pairs.label, pairs.rival]).mean().reset_index()
     legend = {"format": ".0%", "orient": "right"}

@@ -97,7 +97,7 @@ async function draw(figure) {
   const options = { config, mode: "vega-lite", renderer: "svg", actions: false, logLevel: ERRORS_ONLY };
   const laidOut = room < NARROW ? narrowed(spec, room) : structuredClone(spec);
   views.set(figure, await vegaEmbed(drawn, { ...laidOut, params, datasets }, options));
-  canvas.style.setProperty("--width", drawn.querySelector("svg").getAttribute("width"));
+  for (const side of ["width", "height"]) canvas.style.setProperty(`--${side}`, drawn.querySelector("svg").getAttribute(side));
   canvas.replaceChildren(drawn);
   figure.classList.toggle("wide", canvas.scrollWidth > room + 2);
 }

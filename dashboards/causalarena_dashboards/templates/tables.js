@@ -40,7 +40,7 @@ function rowTest(query, rows) {
 
 // Sorting, filtering and printing for every table on the page.
 document.querySelectorAll(".table").forEach(async holder => {
-  const FIRST_ROWS = 100, MOST_CHOICES = 30;
+  const FIRST_ROWS = 100, MOST_CHOICES = 30, WIDEST_UPRIGHT = 1000;
   const table = holder.querySelector("table"), body = table.tBodies[0], headings = [...holder.querySelectorAll("th")];
   const controls = holder.querySelector(".controls"), search = holder.querySelector("[type=search]");
   const notice = holder.querySelector(".omitted"), rest = document.createElement("tbody");
@@ -124,6 +124,7 @@ document.querySelectorAll(".table").forEach(async holder => {
     show(Infinity);
     table.style.width = "min-content";
     table.style.setProperty("--least-width", table.offsetWidth);
+    if (controls) holder.closest("section").classList.toggle("landscape", table.offsetWidth > WIDEST_UPRIGHT);
     table.style.width = "";
   });
   addEventListener("afterprint", () => show());

@@ -14,7 +14,7 @@ import numpy as np
 import pandas as pd
 
 from causalarena.errors import InputError, unknown
-from causalarena.records import TEXT, UNFINISHED, Design, Variant
+from causalarena.records import TEXT, UNFINISHED, Design, PluginDescription, Variant
 from causalarena.results.imported import SourceFits
 from causalarena.results.results import Results
 from causalarena.tables import column_name
@@ -236,10 +236,14 @@ class _Study:
             for name, null in source.design.nulls.items():
                 if nulls.setdefault(name, null) != null:
                     raise InputError(f"the null of {name} is {null:g} in {source.name}, and elsewhere {nulls[name]:g}")
+        descriptions: dict[str, PluginDescription] = {}
+        for key, said in (item for design in designs for item in design.descriptions.items()):
+            first = descriptions.get(key, said)
+            descriptions[key] = replace(first, changed=sorted({*first.changed, *said.changed}))
         return replace(
             designs[0],
             nulls=nulls,
-            descriptions={key: said for design in designs[::-1] for key, said in design.descriptions.items()},
+            descriptions=descriptions,
             name=" + ".join(dict.fromkeys(design.name for design in designs)),
             replicates=max(counts),
             cells=_with_estimands(self.cells, rows, "cell"),
