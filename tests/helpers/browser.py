@@ -15,9 +15,9 @@ def opened(browser, file, width=1280):
         page.on("request", lambda sent: sent.url.startswith(("file:", "blob:", "data:")) or trouble.append(sent))
         page.goto(file.as_uri())
         drawn(page)
-        assert not trouble
+        assert not trouble, trouble
         yield page
-        assert not trouble
+        assert not trouble, trouble
 
 
 def drawn(page):
