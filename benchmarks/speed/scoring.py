@@ -16,7 +16,7 @@ import causalarena
 from causalarena.records import Design, Variant
 from causalarena.results.store import Store
 
-FITS, ROUNDS, MOST_TIMES, MOST_MB = 1_000_000, 3, 10, 15
+FITS, ROUNDS, MOST_TIMES, MOST_MB = 1_000_000, 3, 10, 10
 GRID = {"n": [100, 200, 500, 1000, 5000], "confounding": [0, 0.25, 0.5, 1, 2], "effect": [0, 0.5, 1, 2]}
 GRID |= {"outcome": ["linear", "nonlinear"]}
 Z = 1.959964
@@ -45,7 +45,7 @@ def fits_of(cell, j, replicates, rng, shared):
             "truth": 0 * error + setting["effect"],
             "mae": abs(error),
             "mse": error**2,
-            "seconds": rng.exponential(0.001 * 1.6**j, n),
+            "seconds": rng.exponential(0.001 * 1.6 ** (j % 15), n),
             "shared_seconds": 0.0,
             "message": pd.Series("LinAlgError: singular matrix", range(n)).where(failed),
             "device": "cpu",
@@ -105,20 +105,24 @@ def measure(folder):
         ours = seconds(lambda source=source, options=options: score(source, **options))
         missed |= ours > MOST_TIMES * plain
         print(f"  {name:16}pandas {plain:5.2f} s   read, scored and ranked {ours:5.2f} s {ours / plain:5.1f} x")
+    return missed
+
+
+def measure_report(folder):
     started = time.process_time()
     size = causalarena.load(folder).report().stat().st_size / 1e6
     print(f"  report: {size:.1f} MB, read, scored and written in {time.process_time() - started:.1f} s")
-    return missed or size > MOST_MB
+    return size > MOST_MB
 
 
 def main(root):
     missed = False
-    for cells, estimators in ((200, 15), (2, 4)):
+    for cells, estimators in ((200, 15), (2, 4), (100, 200)):
         folder = root / f"{cells}x{estimators}"
         if not folder.exists():
             study(folder, cells, estimators)
         print(f"{FITS:,} fits: {cells} cells, {estimators} estimators; CPU time")
-        missed |= measure(folder)
+        missed |= (estimators < 200 and measure(folder)) | measure_report(folder)
     return missed
 
 

@@ -150,10 +150,10 @@ class Ademp:
             together[tuple(own)].append(name)
         for found, names in together.items():
             said = []
-            for why, places in found[:MOST_REASONS]:
-                chosen = np.isin(np.arange(grid.size), places)
+            for why, members in found[:MOST_REASONS]:
+                chosen = np.isin(np.arange(grid.size), members)
                 condition = "" if chosen.all() else grid.condition_for(chosen)
-                where = f"in {len(places):,} of {grid.size:,} cells" if condition is None else f"where {condition}"
+                where = f"in {len(members):,} of {grid.size:,} cells" if condition is None else f"where {condition}"
                 said.append(_sentence(why.rstrip(".") + f" ({where})" * (condition != "")))
             yield ", ".join(names), [" ".join(said + ["Other cells have other reasons."] * (len(found) > MOST_REASONS))]
 

@@ -1,7 +1,7 @@
 """Any table, or sections of text, in any of the formats that commands offer. Users' text stays text in each."""
 
 import re
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from itertools import groupby
 from typing import NamedTuple, TextIO
 
@@ -27,7 +27,7 @@ class Docstring(str):
 
 
 class Terms(NamedTuple):
-    entries: list[tuple[str, list[str]]]
+    entries: Sequence[tuple[str, Sequence[str]]]
     """Each term, with the paragraphs that explain it."""
     heading: str = ""
     folded: bool = False

@@ -93,9 +93,10 @@ def test_the_curve_follows_the_readers_choices(page):
 
 
 def test_the_verdict_says_who_is_invalid_where(page):
-    verdict = page.locator("#verdict").inner_text()
-    assert "mean(se_factor=0.3)\nunder-covers everywhere" in verdict
-    assert "faulty\nfails everywhere" in verdict
+    labels, places = (page.locator(f"#verdict {tag}").all_inner_texts() for tag in ("dt", "dd"))
+    verdict = dict(zip(labels, places, strict=True))
+    assert "under-covers everywhere" in verdict["mean(se_factor=0.3)"]
+    assert "fails everywhere" in verdict["faulty"]
 
 
 def test_the_reports_sweep_file_repeats_the_study(page, results):

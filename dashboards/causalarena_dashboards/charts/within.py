@@ -56,10 +56,19 @@ def forest(findings: Findings, measure: str, among: str) -> Spec:
             layer("point", POINT | {"invalid": "filter"}, x=x, y=rows, tooltip=parts.tooltip(findings, shown), **marks),
             layer("point", {"opacity": 0, "x": 0}, y=rows),  # keeps a row for an estimator without this measure
         ]
-        layers += _type_i_error(findings.level) if shown == "power" else []
+        layers += [_if_absent(shown), *_type_i_error(findings.level) * (shown == "power")]
         width = min(240, 720 // len(measures)) if measure == SUMMARY else 600
         panels.append({"width": width, "height": {"step": 24}, "layer": layers})
     return parts.elastic({"data": {"name": "entries"}, "transform": _among(among) + RANKED, "hconcat": panels})
+
+
+def _if_absent(measure: str) -> Spec:
+    """Say so in a panel that has no point."""
+    counted: list[Spec] = [
+        {"aggregate": [{"op": "valid", "field": measure, "as": "values"}]},
+        {"filter": "!datum.values"},
+    ]
+    return layer("text", {"text": "no value in this cell", "color": GREY}, counted)
 
 
 def _type_i_error(level: float) -> list[Spec]:

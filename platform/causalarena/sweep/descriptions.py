@@ -53,7 +53,7 @@ def _description(settings: list[Plugin], problems: list[type[Plugin]]) -> Plugin
     owners = [*(problem for problem in problems if problem_type(problem) in getattr(data, "__mro__", ())), plugin]
     records = [record for owner in owners for record in owner.estimand_records.values()]
     # A dataclass without a docstring is given its signature as one.
-    is_documented = is_dataclass(data) and not (data.__doc__ or "").startswith(f"{data.__name__}(")  # type: ignore[union-attr]
+    is_documented = is_dataclass(data) and not (data.__doc__ or "").startswith(f"{data.__name__}(")
     return PluginDescription(
         text=paragraphs(plugin.__doc__),
         data="".join(paragraphs(data.__doc__)[:1]) if is_documented else "",
