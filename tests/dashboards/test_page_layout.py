@@ -123,6 +123,7 @@ def test_a_saved_figure_has_its_colour_bar(page, chart):
 
 
 def test_an_empty_chart_says_why(page, results):
+    assert "no value in this cell" not in page.text_content("[data-chart=forest] svg")
     page.select_option("#comparison", label=f"estimate in table: n=10, kind={KINDS[1]}")
     drawn(page)
     assert page.locator("#within svg").count() == 0

@@ -64,9 +64,10 @@ def forest(findings: Findings, measure: str, among: str) -> Spec:
 
 def _if_absent(measure: str) -> Spec:
     """Say so in a panel that has no point."""
+    count = f"{measure}_count"  # Vega-Lite merges the panels' aggregates, so each needs its own name.
     counted: list[Spec] = [
-        {"aggregate": [{"op": "valid", "field": measure, "as": "values"}]},
-        {"filter": "!datum.values"},
+        {"aggregate": [{"op": "valid", "field": measure, "as": count}]},
+        {"filter": f"!datum.{count}"},
     ]
     return layer("text", {"text": "no value in this cell", "color": GREY}, counted)
 
@@ -79,7 +80,7 @@ def _type_i_error(level: float) -> list[Spec]:
         "transform": once + calculated(size=str(1 - level)),
         "encoding": {"x": {"field": "size", "type": "quantitative"}},
     }
-    words = {"text": "the null is true: type-I error", "align": "left", "x": 0, "y": -7}
+    words = {"text": "the null is true: type-I error", "align": "left", "x": 0, "y": -11}
     return [line, layer("text", words, once)]
 
 
