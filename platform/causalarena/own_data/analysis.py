@@ -40,7 +40,7 @@ NAMED = re.compile(r"\s*([^,()]+?)\s*(?:\(([^()]*)\))?\s*(?:,|$)")
 def estimate(
     problem: str | type[Problem] | Problem,
     table: Source,
-    estimators: Any,
+    estimators: Any = None,
     *,
     columns: Columns | None = None,
     treated: Any = None,
@@ -64,7 +64,7 @@ def estimate(
     Args:
         problem: The kind of data: a problem's name, class or object.
         table: A DataFrame, or a file: text, Parquet, Excel, Stata, SPSS or SAS.
-        estimators: Names, labels as a leaderboard prints them, objects or classes.
+        estimators: Names, labels as a leaderboard prints them, objects or classes. By default, the problem's own.
         columns: Maps roles to columns. By default a role's column has the role's name.
         treated: Which of two named arms is treated, as in "drug". A mapping gives a value for each role.
         covariates: What to adjust for, in a list or between commas. "age^2" and "age:sex" are terms too.
@@ -89,14 +89,13 @@ def estimate(
     files = [plugins] if isinstance(plugins, str | Path) else list(plugins)
     with load_plugins(Document({}), files) as registry, collected_warnings() as said:
         problem = _problem(problem, options, registry)
+        estimators = problem.default_estimators if estimators is None else estimators
         choices = _choose(estimators, settings or {}, type(problem), seed, registry)
-        names = listed([*listed(covariates), *listed(categorical)])
-        cells, roles = read_roles(table, problem.roles, problem.optional_roles, columns, problem.layout)
-        arms = _treated(treated, [*problem.roles, *problem.optional_roles])
-        reader = TableReader(cells, roles, names, listed(categorical), listed(by), problem.covariate_roles, arms)
+        reader = _reader(problem, table, columns, treated, covariates, categorical, by)
         study, dataset, units = _read(problem, reader)
         description = study.description
-        if names and (unadjusted := [choice.label for choice in choices if not choice.estimator.uses_covariates]):
+        unadjusted = [choice.label for choice in choices if not choice.estimator.uses_covariates]
+        if reader.covariate_names and unadjusted:
             logger.warning("%s", caution := f"Not adjusted for the covariates: {', '.join(unadjusted)}.")
             description += f" {caution}"
         fits = fit_all(choices, dataset, seed, level)
@@ -110,9 +109,49 @@ def estimate(
         elif effects_file:
             logger.warning("No estimator gave individual effects, so %s was not written.", effects_file.name)
         if report_file:
-            page = report_of(estimates, cells.source, study.checks, map(reader.anonymous, said))
+            page = report_of(estimates, reader.table.source, study.checks, map(reader.anonymous, said))
             report_file.write_text(page, encoding="utf-8")
     return estimates
+
+
+def read_data(
+    problem: str | type[Problem] | Problem,
+    table: Source,
+    *,
+    columns: Columns | None = None,
+    treated: Any = None,
+    covariates: Iterable[str] = (),
+    categorical: Iterable[str] = (),
+    **options: Any,
+) -> Any:
+    """Return the data that `estimate` would give its estimators. Their rows need not be in the table's order.
+
+    Args:
+        problem, table, columns, treated, covariates, categorical, **options: As in `estimate`.
+
+    >>> units = pd.DataFrame({"treatment": [1, 1, 0, 0], "outcome": [3, 5, 1, 2], "age": [40, 60, 50, 70]})
+    >>> read_data("point", units, covariates="age").covariates.shape
+    (4, 1)
+    """
+    problem = _problem(problem, options, Registry())
+    return _read(problem, _reader(problem, table, columns, treated, covariates, categorical, ()))[0].data
+
+
+def _reader(
+    problem: Problem,
+    table: Source,
+    columns: Columns | None,
+    treated: Any,
+    covariates: Iterable[str],
+    categorical: Iterable[str],
+    by: Iterable[str],
+) -> TableReader:
+    codes = listed(categorical)
+    cells, roles = read_roles(table, problem.roles, problem.optional_roles, columns, problem.layout)
+    arms = _treated(treated, [*problem.roles, *problem.optional_roles])
+    return TableReader(
+        cells, roles, listed([*listed(covariates), *codes]), codes, listed(by), problem.covariate_roles, arms
+    )
 
 
 def _output_files(source: Source, *wanted: str | Path | None) -> list[Path | None]:
@@ -172,6 +211,7 @@ def _read(problem: Problem, reader: TableReader) -> tuple[Study, Dataset, pd.Dat
     dataset = Dataset(problem, study.data, len(rows), len(places), {key: mask[rows] for key, mask in subgroups.items()})
     ids = {"id": reader.written_ids.array[places]} if "id" in reader.roles else {}
     units = pd.DataFrame({"row": reader.table.cells.index[places], **ids, **study.labels})
+    units.index = places if study.list_as_table else units.index
     plain = f"{counted(len(rows), 'row')}. Covariates: {', '.join(reader.covariate_names) or 'none'}."
     return replace(study, description=study.description or plain), dataset, units
 
