@@ -12,15 +12,8 @@ from causalarena_dashboards.findings import Findings
 from causalarena_dashboards.summary import OVERCONFIDENT, Row, counted, listed
 
 BEHIND, UNTESTED, ALONE, ALONE_UNTESTED = "valid but behind", "behind", "valid", "unchecked"
-STANDINGS = [
-    ("first",),
-    (BEHIND,),
-    (UNTESTED,),
-    (ALONE,),
-    (ALONE_UNTESTED,),
-    *(("first", fault) for fault in OVERCONFIDENT),
-]
-STANDINGS += [(fault,) for fault in (*OVERCONFIDENT, "fails")]
+STANDINGS: list[tuple[str, ...]] = [(word,) for word in ("first", BEHIND, UNTESTED, ALONE, ALONE_UNTESTED)]
+STANDINGS += [("first", fault) for fault in OVERCONFIDENT] + [(fault,) for fault in (*OVERCONFIDENT, "fails")]
 """An estimator has one of these in each cell. It can be first but invalid only if the measure ignores that.
 
 One without a rival is neither first nor behind. It is called valid only if its coverage or its size was tested.

@@ -98,7 +98,7 @@ def field_docstrings(model: type) -> dict[str, str]:
 @lru_cache(256)
 def _statements(model: type) -> list[ast.stmt]:
     """Return the body of a class. One from a notebook has no file, but its methods know their cell's source."""
-    with suppress(OSError, TypeError, SyntaxError):
+    with suppress(OSError, TypeError, SyntaxError, AttributeError):  # The last is for `runpy` with a `Path`.
         return ast.parse(textwrap.dedent(inspect.getsource(model))).body[0].body  # type: ignore[attr-defined]
     for method in filter(inspect.isfunction, vars(model).values()):
         with suppress(SyntaxError):
