@@ -27,7 +27,7 @@ THEME = {
     "title": {"anchor": "start", "color": INK, "fontSize": 14, "subtitleColor": GREY, "offset": 12},
     "axis": _TEXT | {"titleFontWeight": "normal", "gridColor": FAINT, "domainColor": GREY, "tickColor": GREY},
     "axisY": {"maxExtent": 10_000},  # or its title would lie across long labels
-    "axisQuantitative": {"tickCount": 5},
+    "axisQuantitative": {"tickCount": 5, "labelSeparation": 4},
     "legend": _TEXT | {"titleFontWeight": "normal", "orient": "top", "columnPadding": 20},
     "header": _TEXT | {"title": None, "labelFontWeight": "bold", "labelFontSize": 12, "labelPadding": 4},
     "range": {"category": [BLUE, ORANGE, GREEN, PINK, INK, SKY, VERMILION]},
