@@ -8,7 +8,9 @@ import pandas as pd
 
 from causalarena_dashboards import summary
 
-MOST_CLAUSES, MOST_LEVELS = 3, 12
+MOST_CLAUSES, MOST_LEFT = 3, 3
+MOST_LEVELS, MOST_NAMES = 12, 200
+"""A parameter with more numbers, or more names, than these gets no condition for each."""
 ABSENT = "-"
 
 
@@ -91,24 +93,37 @@ class Grid:
         return places, [", ".join(self._values(names, cell)) for cell in firsts]
 
     def describe(self, chosen: np.ndarray, among: np.ndarray) -> list[str]:
-        """Name settings that hold for many of the chosen cells and few others, and count the cells that remain."""
-        total, left = int(chosen.sum()), chosen.copy()
+        """Name settings that hold for many of the chosen cells and few others, and name or count those that remain.
+
+        Each clause counts only the cells that no earlier one has, so the counts add up to the number chosen.
+        """
+        total, rest = int(chosen.sum()), among.copy()
+        if total == 2 and (condition := self.condition_for(chosen, among)):
+            return [condition]
         if total <= 2:
             return [", ".join(self._settings(cell)) for cell in np.flatnonzero(chosen).tolist()]
         clauses: list[str] = []
-        while left.any() and len(clauses) < MOST_CLAUSES:
-            gain, words, within = self._best_rule(left - 3.0 * (among & ~chosen))
-            if gain < max(total / 10, 3) or not words:
+        while (chosen & rest).any() and len(clauses) < MOST_CLAUSES:
+            gain, words, within = self._best_rule(np.where(chosen, 1.0, -3.0) * rest)
+            if gain < min(max(total / 10, 3), total - 1) or not words:
                 break
-            hits, size = (within & chosen).sum(), (within & among).sum()
-            count = f"all {size}" if hits == size else f"{hits} of {size}"
-            clauses.append(f"{count} with {', '.join(words)}")
-            left &= ~within
-        return clauses + [f"{left.sum()} more"] * bool(clauses and left.any())
+            hits, size = (within & rest & chosen).sum(), (within & rest).sum()
+            count = (
+                f"{hits:,} of {size:,}" if hits < size else f"all {size:,}" if size > 2 else "both" if size > 1 else "1"
+            )
+            clauses.append(
+                f"{count}{' others' * bool(size > 1 and (within & among & ~rest).any())} with {', '.join(words)}"
+            )
+            rest &= ~within
+        left = np.flatnonzero(chosen & rest).tolist()
+        if len(left) <= MOST_LEFT:
+            return clauses + [f"1 with {', '.join(self._settings(cell))}" for cell in left]
+        return clauses + [f"{len(left):,} more"] * bool(clauses)
 
-    def condition_for(self, chosen: np.ndarray) -> str | None:
+    def condition_for(self, chosen: np.ndarray, among: np.ndarray | bool = True) -> str | None:
         """Return a setting that holds in the chosen cells and no others, if there is one."""
-        return next((words for words, mask in zip(*self._conditions, strict=True) if (mask == chosen).all()), None)
+        conditions = zip(*self._conditions, strict=True)
+        return next((words for words, mask in conditions if words and (mask * among == chosen).all()), None)
 
     def _best_rule(self, weights: np.ndarray) -> tuple[float, list[str], np.ndarray]:
         """Find up to three conditions whose cells have the greatest total weight, with a cost for each condition."""
@@ -127,7 +142,7 @@ class Grid:
         conditions = {"": np.ones(self.size, dtype=bool)}
         for name, levels in self.levels.items():
             codes = self._codes[name]
-            if name not in self._ordered or len(levels) <= MOST_LEVELS:
+            if len(levels) <= (MOST_LEVELS if name in self._ordered else MOST_NAMES):
                 conditions |= {f"{name}={level}": codes == i for i, level in enumerate(levels)}
             known = len(levels) - (levels[-1] == ABSENT)
             for i in range(1, known - 1, 1 + known // MOST_LEVELS) if name in self._ordered else ():
