@@ -130,6 +130,7 @@ def test_acic_2016(reference_file):
         (lambda t: t.assign(z=1), {}, "z is the same for every unit"),
         (lambda t: t.assign(x=t.y0.mask(t.index == 3)), {}, "line 5: x is missing"),
         (lambda t: t.assign(setting=3), {"setting": 4}, "has no setting 4; it has 3"),
+        (lambda t: t.assign(setting=["lin"] * 39 + ["Lin."]), {}, "line 41: setting is 'Lin.', and other rows"),
         (lambda t: t[:9], {"covariate_file": "x.csv"}, "has 40 rows, and a data set of"),
         (lambda t: t.set_axis(range(5), axis=1), {}, "no header row"),
         (lambda t: t, {"file": "absent.csv"}, "cannot read"),

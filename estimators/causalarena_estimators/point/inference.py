@@ -30,7 +30,7 @@ def population_effect(
     # Deviations from a mean of g clusters are too small by the factor (g - 1) / g in variance.
     clusters = _independent_units(data)
     totals = np.bincount(data.cluster, errors * np.sqrt(clusters / (clusters - 1))[data.treated.astype(int)])
-    return _with_interval(estimand, value, totals @ totals, parts, data, level)
+    return _with_interval(estimand, value, float(totals @ totals), parts, data, level)
 
 
 def sample_effect(

@@ -11,7 +11,7 @@ import numpy as np
 import pandas as pd
 
 from causalarena import InputError
-from causalarena.tables import Table, read_table
+from causalarena.tables import Table, read_table, respelled
 from causalarena_scenarios.point.caching import until_changed
 
 Key = tuple[Any, Any]
@@ -21,7 +21,7 @@ DataSets = dict[Key, Callable[[], Table]]
 IHDP_HEADER = ("treatment", "outcome", "counterfactual", "mu0", "mu1")
 NUMBERED = re.compile(r"(?:[^.].*?)??(\d+)(?:\.[a-z]\w*)+", re.IGNORECASE)
 """The name of a replicate's file, such as zymu_13.csv."""
-ONLY_NUMBERS = re.compile(rb"(?:\xef\xbb\xbf)?[ \t]*-?\d[-+\d.eE,; \t]*[,; \t][-+\d.eE]+\s*")
+NUMBER = re.compile(r"[-+]?\d[-+\d.,eE]*")
 
 
 @until_changed
@@ -51,6 +51,9 @@ def rows_by_key(table: Table) -> dict[Key, np.ndarray]:
     for name, values in columns.items():
         if values.isna().any():
             raise table.fault(values.index[values.isna().argmax()], f"{name} is missing")
+        codes, names = values.factorize()
+        if not pd.api.types.is_numeric_dtype(values) and (found := respelled(codes, names, r"[\s*]|[.,;:]$")):
+            raise table.fault_in(name, int(found[0].argmax()), f"and other rows have {found[1]!r}; spell them alike")
     groups = pd.DataFrame(columns).groupby(list(columns)).indices if columns else {(): np.arange(len(table))}
     named = ((dict(zip(columns, k if isinstance(k, tuple) else [k], strict=True)), rows) for k, rows in groups.items())
     return {(label(key.get("setting")), label(key.get("replicate"))): rows for key, rows in named}
@@ -70,14 +73,18 @@ def _part(table: Table, rows: np.ndarray) -> Table:
 
 def _table(file: Path, expected: Iterable[str], header: tuple[str, ...]) -> Table:
     """Read a table. If it has no header row, its first columns get the names in `header`, and the rest x1, x2..."""
-    if not (file.is_file() and _starts_with_numbers(file)):
+    if not (separator := _separator_of_numbers(file)):
         if header:
             raise InputError(f"{file} does not start with a row of numbers, so leave out `header`")
         return read_table(file, tuple(expected))
     try:
-        cells = pd.read_csv(file, header=None, sep=r"\s*[,;]\s*|\s+", engine="python", encoding="utf-8-sig")
+        cells = pd.read_csv(file, header=None, sep=separator, skipinitialspace=True, skip_blank_lines=False, dtype=str)
     except ValueError as error:
         raise InputError(f"cannot read {file}: {error}") from None
+    cells = cells.set_axis(cells.index + 1).dropna(how="all")
+    cells = cells.iloc[:, :-1] if cells.iloc[:, -1].isna().all() else cells  # The rows end in a separator.
+    if cells.iloc[0].tolist() == [str(place) for place in range(cells.shape[1])]:  # pandas numbers unnamed columns.
+        cells = cells[1:]
     header = header or (IHDP_HEADER if "ihdp" in file.name.lower() and cells.shape[1] == 30 else ())
     if not 0 < len(header) <= cells.shape[1]:
         raise InputError(
@@ -85,12 +92,18 @@ def _table(file: Path, expected: Iterable[str], header: tuple[str, ...]) -> Tabl
             f"header: [{', '.join(IHDP_HEADER)}]"
         )
     cells.columns = [*header, *(f"x{j + 1}" for j in range(cells.shape[1] - len(header)))]
-    return Table(str(file), cells.set_axis(cells.index + 1).dropna(how="all"))
+    return Table(str(file), cells.apply(lambda text: text.str.strip()).astype("string[pyarrow]"), separator=separator)
 
 
-def _starts_with_numbers(file: Path) -> bool:
-    with file.open("rb") as stream:
-        return bool(ONLY_NUMBERS.fullmatch(stream.readline(2**20)))
+def _separator_of_numbers(file: Path) -> str | None:
+    """Return the separator of a text file whose first row is mostly numbers, and so is no header."""
+    if not file.is_file():
+        return None
+    with file.open(encoding="utf-8-sig", errors="replace") as stream:
+        line = stream.readline(2**20)
+    separator = next((mark for mark in ";\t|," if mark in line), " ")
+    cells = list(filter(None, (cell.strip(' "\n') for cell in line.split(separator))))
+    return separator if sum(bool(NUMBER.fullmatch(cell)) for cell in cells) > max(0.9 * len(cells) - 1, 2) else None
 
 
 def _in_folder(folder: Path, expected: tuple[str, ...], header: tuple[str, ...]) -> DataSets:

@@ -66,7 +66,7 @@ class Plasmode(Scenario[Point]):
         kinds = {"treated units": data.treated, "untreated units": ~data.treated}
         kinds |= {"outcomes of 1": data.outcome == 1, "outcomes of 0": data.outcome == 0} if data.binary else {}
         for name, rows in kinds.items():
-            if (count := np.count_nonzero(rows)) < FEWEST_UNITS:
+            if (count := int(rows.sum())) < FEWEST_UNITS:
                 raise InputError(f"{self.file} has {count} {name}, and fitting a generator takes {FEWEST_UNITS}")
             if (count := len(np.unique(group[rows]))) < FOLDS:
                 raise InputError(f"{self.file} has {name} in {count} clusters, and fitting a generator takes {FOLDS}")

@@ -68,7 +68,7 @@ def _order_by_value(columns: list[np.ndarray], cluster: np.ndarray | None) -> np
 
 
 def _description(data: Point, reader: TableReader) -> str:
-    treated = np.count_nonzero(data.treated)
+    treated = int(data.treated.sum())
     within = "" if data.cluster is None else f", in {counted(data.cluster.max() + 1, 'cluster')}"
     scale = "differences in risk" if data.binary else f"in the unit of {reader.roles['outcome']}"
     return (
