@@ -1,4 +1,4 @@
-# Every built-in estimator of a point treatment, on three published studies and four shapes of data.
+# Every built-in estimator of a point treatment, on three published studies and three shapes of data.
 name: point
 seed: 1
 replicates: 50
@@ -7,4 +7,4 @@ scenarios:
   - irm
   - kang-schafer
   - observational: {n: 500, "overlap, outcome": [[0.75, continuous], [0.4, continuous], [0.75, binary]]}
-estimators: [unadjusted, ols, ipw, aipw, tmle, s-learner, t-learner, x-learner, r-learner, dr-learner]
+estimators: [adaptive, unadjusted, ols, ipw, aipw, tmle, s-learner, t-learner, x-learner, r-learner, dr-learner]
