@@ -266,7 +266,7 @@ def _above_parameters(grid: Grid, panels: list[Spec]) -> Spec:
     "head-to-head",
     "Head to head",
     "The share of cells in which the row beats the column, on validity or by more than Monte Carlo error. "
-    "Estimators that are ranked apart are not compared.",
+    "Estimators that give different kinds of answer are not compared.",
     applies=lambda findings: _several_cells(findings) and parts.has_rivals(findings),
     needs="several cells and estimators",
     leading_only=True,
@@ -295,7 +295,7 @@ def head_to_head(findings: Findings, estimand: str) -> Spec:
     "time",
     "Accuracy against time",
     "Lower is a better score, and further left is faster. "
-    "Left out are estimators with an infinite score, and those that are ranked apart from the first.",
+    "Left out are estimators with an infinite score, and those that give another kind of answer than the first.",
     applies=lambda findings: "seconds" in findings.measures and parts.has_rivals(findings),
     needs="the seconds of several estimators",
     leading_only=True,

@@ -222,7 +222,7 @@ def ridge(findings: Findings, of: str) -> Spec:
     "wins",
     "Wins by replicate",
     "The share of replicates in which the row scores better than the column. * marks that it also beats it in "
-    "the ranking, which goes by validity and by the size of the differences. Those ranked apart are not compared.",
+    "the ranking, which goes by validity and by the size of the differences. Unlike answers are not compared.",
     ("entries", "pair_results"),
     applies=lambda findings: findings.pairs.win_share.notna().any(),
     needs="several estimators, ranked on a measure that each fit has",
