@@ -4,6 +4,7 @@ A comparison is one cell and estimand. An entry is one estimator in a comparison
 Charts of single fits get samples, whose size does not grow with the number of fits.
 """
 
+import sys
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
 from functools import cached_property
@@ -17,7 +18,7 @@ from causalarena_dashboards import summary
 from causalarena_dashboards.grid import Grid
 
 STANDINGS = ("first", "valid", "under-covers", "over-rejects", "fails")
-BUDGET = 300_000
+BUDGET = 150_000
 """The number of fits in each kind of sample, which the entries share."""
 FEWEST, MOST = 20, 1000
 QUANTILES = {"error_low": 0.025, "error_q1": 0.25, "error_median": 0.5, "error_q3": 0.75, "error_high": 0.975}
@@ -31,9 +32,52 @@ class MeasureStyle(NamedTuple):
     """The value that a dashed line marks and that colours diverge from, such as 0 for bias."""
     share_of: str | None = None
     """For a share, the board's count that it is a share of."""
-    higher_is_better: bool = False
+    best: str = "low"
+    """Which values win: "low", "high", or those nearest to "zero" or to the "level"."""
     field: str = ""
     """Its column in the charts' data, if not its name. A user's name might clash there, or be read as code."""
+    needs_validity: bool = False
+    """Whether an estimator that under-covers or over-rejects loses rank on it."""
+    meaning: str = ""
+    """The docstring of a measure of the user's."""
+
+
+class Description(NamedTuple):
+    """What a scenario or an estimator says of itself."""
+
+    text: list[str]
+    data: str
+    parameters: Mapping[str, str]
+    changed: list[str]
+    """The parameters that the study does not leave at their defaults."""
+    estimands: Mapping[str, str]
+    assumes: list[str]
+    biased_on: Mapping[str, str]
+
+
+class Study(NamedTuple):
+    """What the board does not tell of a study: its plugins' descriptions, and how it was cut down and ranked."""
+
+    scenarios: Mapping[str, Description]
+    estimators: Mapping[str, Description]
+    violates: list[dict[str, str] | None]
+    """For each cell of the whole study, the assumptions that fail there and the reasons, if they are known."""
+    vectors: Mapping[str, str]
+    """The vector of each estimand that is an element of one."""
+    nulls: Mapping[str, float]
+    seed: int | None
+    """Tables from other software have none."""
+    imported: list[str]
+    """The labels of the estimators whose fits come from such tables."""
+    software: str
+    """The libraries that made the other fits, with their versions."""
+    by: str | None
+    where: str
+    """The conditions that chose the rows on the board, if those are not all of the study's."""
+    most_lost: float
+    """The share of its fits that an estimator may lose and still be valid."""
+    significance: float
+    """That of the tests of coverage and size."""
 
 
 NOT_MEASURES = {
@@ -48,6 +92,7 @@ NOT_MEASURES = {
 class Findings:
     name: str
     level: float
+    study: Study
     styles: Mapping[str, MeasureStyle]
     """Every measure on the board, by name."""
     varied: list[str]
@@ -61,11 +106,34 @@ class Findings:
     """`entry`, the `rival`'s label, and how they compare."""
     fits: pd.DataFrame
     """These are sorted by `entry` and `replicate`."""
+    most_drawn: int = sys.maxsize
+    """The charts that would grow too large draw only this many of the best estimators."""
 
     @cached_property
     def measures(self) -> list[str]:
         """The measures for which some estimator has a value."""
         return [measure for measure in self.styles if self.board[measure].notna().any()]
+
+    @cached_property
+    def rows(self) -> list[summary.Row]:
+        return summary.records(self.board)
+
+    @cached_property
+    def main_measures(self) -> list[str]:
+        return summary.shown_measures(self.rows, self.own_measures)
+
+    @cached_property
+    def spread(self) -> pd.DataFrame:
+        """For each entry, the range of its truths, and whether it `has` and `varies` each quantity of its fits."""
+        fits = self.fits
+        starts = np.flatnonzero(np.diff(fits.entry.to_numpy(), prepend=-1))
+        found = {"has_units": np.logical_or.reduceat(fits.has_units.to_numpy(), starts)}
+        quantities = {"truth": fits.truth, "error": fits.estimate - fits.truth, "se": fits.se, "p_value": fits.p_value}
+        for name, values in quantities.items():
+            least, most = (end.reduceat(values.to_numpy(float), starts) for end in (np.fmin, np.fmax))
+            found |= {f"{name}_least": least, f"{name}_most": most}
+            found |= {f"has_{name}": ~np.isnan(least), f"varies_{name}": least < most}
+        return pd.DataFrame(found)
 
     @cached_property
     def own_measures(self) -> list[str]:
@@ -124,6 +192,20 @@ class Findings:
         return {estimand: Grid(cells) for estimand, cells in self.comparisons.groupby("estimand")}
 
     @cached_property
+    def cell_grid(self) -> Grid:
+        """All the cells on the board, whatever their estimands."""
+        return Grid(self.board.drop_duplicates("cell"))
+
+    def subject(self, estimand: str) -> str:
+        """Name an estimand with its scenario, if it has only one, and with the settings that a subset has fixed."""
+        cells = self.comparisons[self.comparisons.estimand == estimand]
+        fixed = [name for name in self.varied if cells[name].nunique(dropna=False) == 1]
+        (first,) = summary.records(cells.head(1))
+        if cells.scenario.nunique() == 1:
+            return summary.heading(first, fixed)
+        return ": ".join(filter(None, [estimand, summary.settings(first, fixed)]))
+
+    @cached_property
     def entries(self) -> pd.DataFrame:
         """The entries that attempted a fit, with their positions in each chart."""
         board = self.board[self.board.replicates > 0]
@@ -139,6 +221,11 @@ class Findings:
             for estimand, groups in self.groups.items()
             for row in chain(*groups[1:])
         }
+        # These are 1 where an entry has what a chart needs of it, and otherwise absent, as a measure would be.
+        has = self.spread.filter(regex="^(has|varies)_(error|se|p_value)").loc[board.entry].set_axis(board.index)
+        has["has_interval"] = (board.intervals > 0) & board.simultaneous_coverage.isna()
+        has["has_wins"] = board.entry.isin(self.pairs.entry[self.pairs.win_share.notna()])
+        has = has.mul(board.entry.isin(self._drawn.entry), axis=0).assign(is_valid=board.verdict == "valid")
         return (
             board[[*shown, *fields]]
             .rename(columns=fields)
@@ -151,12 +238,21 @@ class Findings:
                 standing=board.verdict.mask((board.verdict == "valid") & (board["rank"] == 1), "first"),
             )
             .join(places, on="comparison")
+            .join(has.astype(float).where(has))
         )
 
     def labels(self, estimand: str, measure: str = "place") -> list[str]:
         """Return the estimators that have a finite value of the measure, best first."""
         having = set(self.values(estimand, measure).index)
         return [label for label in self.overall.label[self.overall.estimand == estimand] if label in having]
+
+    def leading(self, estimand: str, measure: str = "place") -> list[str]:
+        return self.labels(estimand, measure)[: self.most_drawn]
+
+    @cached_property
+    def _drawn(self) -> pd.DataFrame:
+        """The rows of the board whose single fits and pairs are drawn."""
+        return self.board[self.board.replicates > 0].groupby("comparison").head(self.most_drawn)
 
     def values(self, estimand: str, measure: str) -> pd.Series:
         """Return the measure's finite values, by label."""
@@ -183,16 +279,18 @@ class Findings:
     @cached_property
     def zips(self) -> pd.DataFrame:
         """Limits for each unit are stored only as their means, which are no interval to draw."""
-        drawn = self.fits.entry.isin(self.entries.entry[self.entries.whole_intervals > 0])
-        return self._in_comparisons(zips(self.fits[drawn], len(self.entries)))
+        drawn = self.fits.entry.isin(self.entries.entry[self.entries.has_interval > 0])
+        return self._in_comparisons(zips(self.fits[drawn], len(self._drawn)))
 
     @cached_property
     def sample(self) -> pd.DataFrame:
-        return self._in_comparisons(first_fits(self.fits, len(self.entries)))
+        return self._in_comparisons(first_fits(self.fits[self.fits.entry.isin(self._drawn.entry)], len(self._drawn)))
 
     @cached_property
     def pair_results(self) -> pd.DataFrame:
-        return self._in_comparisons(self.pairs[["entry", "rival", "outcome", "win_share", "gap", "gap_mcse"]])
+        pairs = self.pairs[self.pairs.entry.isin(self._drawn.entry)]
+        pairs = self._in_comparisons(pairs[["entry", "rival", "outcome", "win_share", "gap", "gap_mcse"]])
+        return pairs.merge(self._drawn[["comparison", "label"]].rename(columns={"label": "rival"}))
 
     @cached_property
     def published(self) -> pd.DataFrame:

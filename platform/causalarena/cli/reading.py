@@ -6,7 +6,7 @@ import signal
 import sys
 from enum import StrEnum
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated, Any
+from typing import TYPE_CHECKING, Annotated, Any, TextIO
 
 from typer import Argument, Option
 
@@ -52,6 +52,7 @@ with_table_options = with_options(
     plugins=(list[Path], Option([], **OWN_MEASURES)),
 )
 BoardFormat = StrEnum("BoardFormat", "table csv json markdown latex")
+MethodsFormat = StrEnum("MethodsFormat", "markdown latex")
 ExportFormat = StrEnum("ExportFormat", "csv parquet")
 
 
@@ -63,6 +64,7 @@ def leaderboard(
     where: Where = None,
     overall: Annotated[bool, Option("--overall", help="Only the ranks across cells.")] = False,
     pairs: Annotated[bool, Option("--pairs", help="The paired difference between every two estimators.")] = False,
+    whole: Annotated[bool, Option("--all", help="Every cell, though the board has over 500 rows.")] = False,
     format: Annotated[BoardFormat, Option(help="csv and json hold every measure.")] = BoardFormat.table,
     measures: Annotated[
         list[str] | None, Option("--measures", "--measure", metavar="A,B", help="Show these, as in bias,coverage.")
@@ -88,7 +90,7 @@ def leaderboard(
     elif laid_out:
         print(results.table(format, measures or (), across=across, mcse=not no_mcse, by=by, reference=reference))
     else:
-        print_board(results, format, by, reference)
+        print_board(results, format, by, reference, whole)
 
 
 @with_table_options
@@ -102,6 +104,18 @@ def report(
 ) -> None:
     """Write the verdict, the boards and the charts as one HTML file, and print its path."""
     print(causalarena.report(sources, out=out, by=by, reference=reference, where=_by_name("--where", where), **table))
+
+
+@with_table_options
+def methods(
+    sources: Sources,
+    format: Annotated[MethodsFormat, Option(help="latex needs no package.")] = MethodsFormat.markdown,
+    by: By = None,
+    where: Where = None,
+    **table: Any,
+) -> None:
+    """Print a paper's methods section: the study's aims, data, estimands, methods and measures."""
+    print(causalarena.load(sources, **table).where(_by_name("--where", where)).methods_section(format, by=by))
 
 
 @with_table_options
@@ -153,23 +167,36 @@ def ui(
     port: Annotated[int | None, Option(metavar="N", help="5000 by default, or any free port.")] = None,
     plugins: Annotated[list[Path] | None, Option(**OWN_MEASURES)] = None,
 ) -> None:
-    """Open a sweep's runs in MLflow, on this machine only."""
+    """Open a sweep's runs in MLflow, for you alone. The folder may be read-only, or still filling."""
     with interruptible("MLflow is stopped."), causalarena.ui(folder, port=port, plugins=plugins or ()) as server:
         print(server.url, flush=True)
-        logger.info("Open the link in a browser. Ctrl-C stops the server.")
+        logger.info(
+            "Open the link in a browser. Its token lets anyone in, so keep it to yourself. Ctrl-C stops the server."
+        )
         server.wait()
 
 
-def print_board(results: "Results", format: str, by: str | None = None, reference: str | None = None) -> None:
+def print_board(
+    results: "Results",
+    format: str,
+    by: str | None = None,
+    reference: str | None = None,
+    whole: bool = False,
+    file: TextIO | None = None,
+) -> None:
     from causalarena.results.reporting import own_measures
     from causalarena_dashboards import columns, formats, terminal
 
     board, design = results.leaderboard(by, reference), results.design
     if format == "table":
         width, own = shutil.get_terminal_size().columns, own_measures(board)
-        print(terminal.leaderboard(board, results.overall(by), design.name, design.level, width, own), flush=True)
+        on_validity = by is None or results._sorted.measures[by].rewards_overconfidence
+        shown = terminal.leaderboard(
+            board, results.overall(by), design.name, design.level, width, own, on_validity, whole
+        )
+        print(shown, file=file, flush=True)
     else:
-        formats.write(board, format, sys.stdout, lambda shown: columns.of_board(shown, own_measures(shown)))
+        formats.write(board, format, file or sys.stdout, lambda shown: columns.of_board(shown, own_measures(shown)))
 
 
 def _by_name(option: str, conditions: list[str] | None) -> dict[str, list[str]]:
@@ -180,4 +207,4 @@ def _by_name(option: str, conditions: list[str] | None) -> dict[str, list[str]]:
     return wanted
 
 
-COMMANDS = {"leaderboard": leaderboard, "report": report, "figure": figure, "export": export, "ui": ui}
+COMMANDS = {command.__name__: command for command in (leaderboard, report, methods, figure, export, ui)}
