@@ -90,7 +90,7 @@ def sample_effect(
 
 
 def given_overlap(estimate: Estimate, alone: dict[str, float]) -> Estimate:
-    """Note the share of unmatched units that the estimand concerns. If it is large, the data cannot bound the effect."""
+    """Note the share of unmatched units that the estimand concerns. If it is large, nothing bounds the effect."""
     name = "ate" if estimate.estimand == "ate" else "att"
     estimate = replace(estimate, diagnostics={f"unmatched_{name}": alone[name]})
     return replace(estimate, se=None, lower=-np.inf, upper=np.inf) if alone[name] > UNBOUNDED_ABOVE else estimate

@@ -61,8 +61,9 @@ class Background:
     """Groups of features, each with one prior variance. The first group is not shrunk.
 
     The regression of the treatment has a constant and a surface. That of the outcome has a constant with treatment and
-    the propensity, a surface for the baseline, one for the effect, and a curve in the propensity. Its last group holds
-    inverse propensities, which correct the average effects for what the rest misses, as TMLE's targeting step does.
+    the propensity, a surface for the baseline, one for the effect, and a curve in the propensity. Its last two
+    groups are a trend of the effect in the propensity, and inverse propensities. They correct the average effects for
+    what the rest misses, as the targeting step of TMLE does.
     """
 
     baseline: Surface
@@ -89,7 +90,7 @@ class Background:
 
     @property
     def sizes(self) -> list[int]:
-        return [1, *self.baseline.sizes] if self.effect is None else [3, *self.baseline.sizes, *self.effect.sizes, 2, 3]
+        return [1, *self.baseline.sizes] if self.effect is None else [3, *self.baseline.sizes, *self.effect.sizes, 2, 1, 2]
 
     @property
     def groups(self) -> list[slice]:
@@ -98,7 +99,7 @@ class Background:
     @property
     def scales(self) -> list[float]:
         """The prior SD of each group but the first is unlikely to be far above its scale."""
-        return [1.0] * 4 + ([] if self.effect is None else [EFFECT_SCALE] * 6)
+        return [1.0] * 4 + ([] if self.effect is None else [EFFECT_SCALE] * 7)
 
     def reshaped(
         self,

@@ -15,6 +15,8 @@ from causalarena_estimators.point.adaptive.terms import Dictionary, Products, Te
 
 FLAT = 1e4
 """The prior variance of a coefficient that is not to be shrunk."""
+TREND = 0.02
+"""The prior variance of the effect's trend in the propensity, which decides how far `ate` and `att` differ."""
 UNUSED = 1e-7
 """The prior variance of a coefficient that is to stay at 0."""
 TERM_VARIANCE = 0.1
@@ -51,8 +53,8 @@ class Chain:
         self._selection = Selection(dictionary, self.products, arms, rng)
         self._use(Background.plain(units, arms, rng))
         self._variances = np.array([FLAT, *(0.1 * np.square(self.background.scales))])
-        self.drawn = range(1, len(self.sizes) - arms)
-        """The groups whose variances the chain draws. The targeting group would blur the effect, so it waits."""
+        self.drawn = range(1, len(self.sizes) - 2 * arms)
+        """The groups whose variances the chain draws. The last two would blur the effect, and wait for `target`."""
         self._variances[self.drawn.stop :] = UNUSED
         self._predictor = np.full(len(units.treated), outcome.level)
         self._noise = outcome.noise(self._predictor, 1)
@@ -164,7 +166,9 @@ class Model:
         return np.concatenate([self.coefficients @ self.features(part) for part in parts])
 
     def target(self) -> None:
-        """Let in the targeting group, which suits the average effects and not the conditional ones."""
+        """Let in the last two groups, which suit the average effects and not the conditional ones."""
+        for variances in self._variances:
+            variances[-2] = TREND
         self._refit([len(self._chain.sizes) - 1])
 
     def unit_errors(self, contrasts: np.ndarray) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
