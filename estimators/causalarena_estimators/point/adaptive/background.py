@@ -90,7 +90,9 @@ class Background:
 
     @property
     def sizes(self) -> list[int]:
-        return [1, *self.baseline.sizes] if self.effect is None else [3, *self.baseline.sizes, *self.effect.sizes, 2, 1, 2]
+        if self.effect is None:
+            return [1, *self.baseline.sizes]
+        return [3, *self.baseline.sizes, *self.effect.sizes, 2, 1, 2]
 
     @property
     def groups(self) -> list[slice]:

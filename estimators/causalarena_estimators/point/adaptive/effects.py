@@ -25,6 +25,7 @@ OUTCOME_ROUNDS = (7, 12)
 
 
 def estimate_effects(data: Point, level: float, rng: np.random.Generator) -> list[Estimate]:
+    """Return `ate`, `att`, `satt` and `cate`."""
     order = np.arange(len(data)) if data.cluster is None else np.argsort(data.cluster, kind="stable")
     z, asked = _standardised(data)
     if not len(z):
@@ -32,13 +33,15 @@ def estimate_effects(data: Point, level: float, rng: np.random.Generator) -> lis
     data, z = data.take(order), z[:, order]
     spread = 1.0 if data.binary else float(data.outcome.std())
     treatment, outcome = _regressions(data, z, rng)
+    alone = unmatched(logistic(treatment.predictor)[0], data.treated)
+
     units = Units(asked, np.zeros(asked.shape[1], bool), np.zeros(asked.shape[1]))
     units = units._replace(log_odds=treatment.predict(units))
     without, under = (outcome.outcome.mean(outcome.predict(units.under(arm)))[0] for arm in (False, True))
+
     outcome.target()
     # Confounding remains only where both regressions miss the same thing. This is its square, in units of the variance.
     remainder = ALIGNMENT**2 * treatment.missed * outcome.missed / len(data)
-    alone = unmatched(logistic(treatment.predictor)[0], data.treated)
     averages = [given_overlap(each, alone) for each in _average_effects(outcome, data, spread, remainder, level)]
     return [*averages, Estimate("cate", spread * (under - without))]
 
@@ -46,7 +49,7 @@ def estimate_effects(data: Point, level: float, rng: np.random.Generator) -> lis
 def _standardised(data: Point) -> tuple[np.ndarray, np.ndarray]:
     """Return the covariates that vary, a row for each, for the sample and for the units whose `cate` is asked for."""
     x, asked = data.covariates.T, data.cate_covariates.T
-    if data.cluster is not None:  # A unit's weight depends on its cluster's size, so the effect must be free to too.
+    if data.cluster is not None:  # A unit's weight depends on its cluster's size, so the effect may depend on it too.
         size = np.log(np.bincount(data.cluster))[data.cluster]
         x = np.vstack([x, size])
         asked = x if data.new_covariates is None else np.vstack([asked, np.full(asked.shape[1], size.mean())])
@@ -89,7 +92,10 @@ def _searched(data: Point, z: np.ndarray, rng: np.random.Generator) -> np.ndarra
 
 
 def _average_effects(model: Model, data: Point, spread: float, remainder: float, level: float) -> list[Estimate]:
-    """Return `ate`, `att` and `satt`. `spread` turns the model's scale into the outcome's."""
+    """Return `ate`, `att` and `satt`. `spread` turns the model's scale into the outcome's.
+
+    Each variance is a sandwich variance times 1 + `remainder`, plus the uncertainty that no residual shows.
+    """
     treated, n = data.treated, len(data)
     shares = np.array([np.full(n, 1 / n), treated / treated.sum()])
     means, gradients = np.zeros((2, n)), np.zeros((2, 2, len(model.coefficients)))
@@ -117,7 +123,6 @@ def _average_effects(model: Model, data: Point, spread: float, remainder: float,
 
 def _widened(estimate: Estimate, variance: float, binary: bool, level: float) -> Estimate:
     """Add an independent normal error with this variance to the estimate's SE and interval."""
-
     margin, most = ndtri((1 + level) / 2) * variance**0.5, 1 if binary else np.inf
     return replace(
         estimate,
