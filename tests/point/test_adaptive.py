@@ -16,6 +16,7 @@ from causalarena_estimators.point.adaptive.estimator import Adaptive
 from causalarena_estimators.point.adaptive.noise import Noise
 from causalarena_estimators.point.adaptive.selection import _Gibbs
 from causalarena_estimators.point.adaptive.smooth import draw_variance, inverse
+from causalarena_estimators.point.regression import LeastSquares
 
 AVERAGES = ("ate", "att", "satt")
 
@@ -38,7 +39,8 @@ def test_on_linear_data_it_is_close_to_least_squares():
     found = answers(data)
     assert found["ate"].value == pytest.approx(reference.params[1], abs=0.5 * reference.bse[1])
     assert found["ate"].se == pytest.approx(reference.bse[1], rel=0.15)
-    assert found["cate"].value.std() < 0.1
+    # The effect is constant, so all spread is noise. Least squares in each arm is told the right form of the outcome.
+    assert found["cate"].value.std() < LeastSquares().estimate(data, Context())[3].value.std()
 
 
 def test_it_finds_steps_and_products_for_units_that_it_has_not_seen():

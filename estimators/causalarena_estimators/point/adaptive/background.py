@@ -83,10 +83,10 @@ class Background:
             return np.vstack([ones, baseline])
         a, e, share = units.treated, logistic(units.log_odds)[0], self.share
         # Centring treatment on the propensity keeps the effect's features from standing in for the baseline's.
-        arm, excess, bounded = a - e, 4 * (e - share), e.clip(share / 20, 1 - (1 - share) / 20)
+        arm, excess, bounded = a - e, (e - share) / (share * (1 - share)), e.clip(share / 20, 1 - (1 - share) / 20)
         of_propensity = [(units.log_odds - logit(share)).clip(-4, 4), excess**2]
         targeting = [excess * arm, a * (share / bounded - 1) / 2, (1 - a) * ((1 - share) / (1 - bounded) - 1) / 2]
-        return np.vstack([ones, a, e - share, baseline, self.effect(units.z) * arm, of_propensity, targeting])
+        return np.vstack([ones, a, excess, baseline, self.effect(units.z) * arm, of_propensity, targeting])
 
     @property
     def sizes(self) -> list[int]:
