@@ -1,0 +1,1 @@
+"""The scenarios and estimators of a point treatment."""
