@@ -28,6 +28,10 @@ class Decisions:
         staying = (self.still_to_come(model, model.log_likelihood * ~model.outcome) for model in self.censoring)
         self.weight = np.exp(-sum(staying, np.zeros(len(self.piece))))
         """One over the probability of being followed from the decision until the person's last stop."""
+        log_weight = -sum((model.log_likelihood for model in self.censoring), np.zeros(len(pieces)))
+        reach = nuisances.reach(log_weight, pieces.is_visit)
+        self.end = np.minimum(pieces.require_planned_end()[self.piece], self.time + reach)
+        """The time until which each decision is followed: the planned end, or sooner if too few people stay."""
 
     def _moments(self, model: Model, among: np.ndarray | bool) -> list[tuple[np.ndarray, ...]]:
         """Return groups of moments: their pieces, the shares of those that have passed, residuals and variances."""

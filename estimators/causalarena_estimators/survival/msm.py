@@ -8,10 +8,11 @@ import numpy as np
 from causalarena import Context, Estimate
 from causalarena.exhibits import Exhibit, Histogram
 from causalarena.problems import Visits
-from causalarena_estimators.survival.nuisance import Model, Nuisances, relative_gaps
+from causalarena_estimators.survival.nuisance import Model, Nuisances
 from causalarena_estimators.survival.regression import cox_estimates, weibull_estimates
 from causalarena_estimators.survival.rows import require_events_in_both_arms
 from causalarena_estimators.survival.treatment import GMethod
+from causalarena_estimators.survival.visit_times import relative_gaps
 
 
 class MarginalStructuralModel(GMethod):
@@ -50,18 +51,26 @@ def stabilised_weights(nuisances: Nuisances) -> tuple[np.ndarray, np.ndarray]:
     The weight is a ratio of two probabilities of the person's treatments so far and of their staying until this piece.
     The numerator comes from models without the covariates, and the denominator from models with them.
     """
-    pieces, log_weight = nuisances.pieces, np.zeros(len(nuisances.pieces))
-    numerators, denominators = (
-        nuisances.treatment(adjusted=a) + nuisances.censoring(adjusted=a) for a in (False, True)
-    )
-    for crude, adjusted in zip(numerators, denominators, strict=True):
-        if crude.timing == "start" and pieces.schedule is None:
-            crude = _on_one_clock(crude, pieces)
-        ratio = crude.log_likelihood - adjusted.log_likelihood
-        log_weight += nuisances.histories.so_far(ratio) - (crude.timing != "start") * ratio
-        if crude.timing == "during":  # the weight drifts within a piece, and this is its mean over the time at risk
-            log_weight += np.log(_share_at_risk(crude, nuisances) / _share_at_risk(adjusted, nuisances))
-    return np.exp(log_weight), np.vstack([model.design * model.residual for model in denominators])
+    pieces, crude = nuisances.pieces, nuisances.treatment(adjusted=False)
+    if crude[0].timing == "start" and pieces.schedule is None:
+        crude[0] = _on_one_clock(crude[0], nuisances)
+    treatment, censoring, crude_censoring = nuisances.treatment(), nuisances.censoring(), nuisances.censoring(adjusted=False)
+    weights = np.exp(_log_chance(crude + crude_censoring, nuisances) - _log_chance(treatment + censoring, nuisances))
+    if censoring:
+        log_ratio = sum(m.log_likelihood for m in crude_censoring) - sum(m.log_likelihood for m in censoring)
+        weights *= pieces.start < nuisances.reach(log_ratio, pieces.is_first)
+    return weights, np.vstack([model.design * model.residual for model in treatment + censoring])
+
+
+def _log_chance(models: list[Model], nuisances: Nuisances) -> np.ndarray:
+    """Return the log of the probability that these models give to what has happened before each piece's time at risk."""
+    total = np.zeros(len(nuisances.pieces))
+    for model in models:
+        own = model.log_likelihood
+        total += nuisances.histories.so_far(own) - (model.timing != "start") * own
+        if model.timing == "during":  # the chance drifts within a piece, and this is its mean over the time at risk
+            total += np.log(_share_at_risk(model, nuisances))
+    return total
 
 
 def _share_at_risk(hazard: Model, nuisances: Nuisances) -> np.ndarray:
@@ -71,7 +80,7 @@ def _share_at_risk(hazard: Model, nuisances: Nuisances) -> np.ndarray:
     return -np.expm1(-total) / total
 
 
-def _on_one_clock(crude: Model, pieces: Visits) -> Model:
+def _on_one_clock(crude: Model, nuisances: Nuisances) -> Model:
     """Adjust the numerator so that people who are seen more often do not change treatment sooner.
 
     Otherwise the sick would still be treated earlier after weighting, because they come earlier. So the chance of a
@@ -80,7 +89,8 @@ def _on_one_clock(crude: Model, pieces: Visits) -> Model:
     (1 - c^2) / 2 gaps, so each visit looks that far ahead: half a gap if gaps are fixed, and not at all if they are
     exponential.
     """
-    (gaps, squared_variation), previous = relative_gaps(pieces), pieces.previous_treatment
+    pieces, previous = nuisances.pieces, nuisances.pieces.previous_treatment
+    gaps, squared_variation = relative_gaps(pieces, nuisances.leaves_at_visit)
     ahead = max(0, 1 - squared_variation) / 2
     unchanged = np.where(previous, crude.mean, 1 - crude.mean) ** ((1 - ahead) * np.roll(gaps, 1) + ahead * gaps)
     # The first visit looks ahead too, to part of the move in the share treated that the second visit brings.

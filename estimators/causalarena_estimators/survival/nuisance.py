@@ -7,8 +7,7 @@ Poisson regression with the time at risk as its exposure. For that, the rows are
 from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import cached_property
-from math import gamma
-from typing import Literal, NamedTuple
+from typing import Literal
 
 import numpy as np
 
@@ -19,11 +18,8 @@ from causalarena_estimators.numerics import (
     Glm,
     GroupedTerms,
     GroupRidge,
-    LogLikelihood,
     logistic,
     logit,
-    maximise,
-    orthonormal,
     poisson,
     spline,
     whitened,
@@ -31,15 +27,14 @@ from causalarena_estimators.numerics import (
 )
 from causalarena_estimators.survival.history import HistoryTerms, time_terms
 from causalarena_estimators.survival.rows import Histories
+from causalarena_estimators.survival.visit_times import exits_by_cause, is_seen_again
 
 CELLS = 10
 """The number of spans into which follow-up is cut. Within a piece, every hazard is constant."""
 TOLERANCE = 0.1
 """A flexible model stops at a step of this squared length in SEs."""
-LARGEST_SHAPE = 20
-"""Roughly the largest Weibull shape of the gaps between visits."""
-FEW_EXITS, NEGLIGIBLE_SHIFT = 20, 0.04
-"""Fewer exits than the first cannot show when they happen. The second is a shift of their mean rank, from 0 to 1."""
+HEAVY_WEIGHT, HEAVY_SHARE = 5.0, 0.02
+"""Follow-up is cut short once censoring weights above the first stand for this share of those who set out."""
 
 Timing = Literal["start", "during", "stop"]
 
@@ -81,8 +76,9 @@ class Nuisances:
     def __init__(self, data: Visits, *, flexible: bool = True) -> None:
         self.data, self._flexible = data, flexible
         self._end = data.stop.max() if data.planned_end is None else data.planned_end.max()
-        self._exits = _exits(data)
-        self._grid = _grid(data, [_changes_between_visits(data), *(exits.between for exits in self._exits.values())])
+        self._exits = exits_by_cause(data)
+        any_time = [exits.between | exits.at_visit & (data.schedule is None) for exits in self._exits.values()]
+        self._grid = _grid(data, [_changes_between_visits(data), *any_time])
         self.pieces = data.cut_at(self._grid)
         self.histories = Histories(self.pieces.is_first)
 
@@ -95,6 +91,12 @@ class Nuisances:
         """How long each piece lasts unless something happens in it."""
         ends = np.append(self._grid, self._end)
         return ends[np.searchsorted(self._grid, self.pieces.start, side="right")] - self.pieces.start
+
+    @cached_property
+    def leaves_at_visit(self) -> np.ndarray:
+        """Whether each piece ends with an exit at the time of the next visit."""
+        rows = sum((exits.at_visit for exits in self._exits.values()), np.zeros(len(self.data), dtype=bool))
+        return rows[self.pieces.row] & (np.diff(self.pieces.row, append=-1) != 0)
 
     def treatment(self, *, adjusted: bool = True) -> list[Model]:
         """Model the treatment that is set at a visit, and the hazard of a change between visits, if each happens."""
@@ -114,23 +116,47 @@ class Nuisances:
         return models
 
     def censoring(self, *, adjusted: bool = True) -> list[Model]:
-        """Model a competing event and loss, each at visits and between them. What never happens has no model."""
+        """Model a competing event and loss, each at visits and between them. What never happens has no model.
+
+        Without the covariates, exits at unshared visits get a hazard in time. A chance for each visit would still
+        depend on health wherever the number of visits does.
+        """
         if not self._exits:
             return []
         pieces, models = self.pieces, []
         ends_row = np.diff(pieces.row, append=-1) != 0
-        stays = _is_seen_again(pieces)
+        stays = is_seen_again(pieces)
         if pieces.planned_end is None:  # whoever is censored for no stated cause was not lost either
             left = pieces.event | pieces.dropout | (pieces.competing is not None and pieces.competing)
             stays |= pieces.is_last & ~left & np.isin(pieces.stop, pieces.start[pieces.is_visit])
         for what, exits in self._exits.items():
             at_visit, between = (rows[pieces.row] & ends_row for rows in exits)
+            if not adjusted and pieces.schedule is None:
+                at_visit, between = np.zeros_like(at_visit), at_visit | between
             if between.any():
                 models.append(self._fit("during", np.ones(len(pieces), dtype=bool), between, what, adjusted))
             if at_visit.any():
                 stays = stays | at_visit  # whoever is lost at a visit has escaped the competing event
                 models.append(self._fit("stop", stays, at_visit, what, adjusted))
         return models
+
+    def reach(self, log_weight: np.ndarray, origins: np.ndarray) -> float:
+        """Return how long people can be followed from the pieces marked in `origins` before weights grow too heavy.
+
+        `log_weight` is what each piece adds to the log of the censoring weight. Where nearly all of some kind of people
+        leave, a sample seldom holds the few who would stand for them, and neither its estimate nor its SE shows that.
+        """
+        pieces, starts = self.pieces, np.flatnonzero(origins)
+        rows, waits = starts, []
+        total = np.zeros(len(starts))
+        while len(rows):
+            total = total + log_weight[rows]
+            heavy, goes_on = total > np.log(HEAVY_WEIGHT), ~pieces.is_last[rows]
+            waits.append((pieces.stop[rows] - pieces.start[starts])[heavy & goes_on])
+            starts, rows, total = (x[~heavy & goes_on] for x in (starts, rows + 1, total))
+        allowed = int(HEAVY_SHARE * origins.sum() / HEAVY_WEIGHT)
+        in_order = np.sort(np.concatenate(waits))
+        return in_order[allowed] if allowed < len(in_order) else np.inf
 
     def _fit(
         self,
@@ -184,39 +210,6 @@ def censoring_weights(data: Visits) -> np.ndarray:
     return np.exp(-Histories(data.is_first).from_here(log_staying))
 
 
-def relative_gaps(data: Visits) -> tuple[np.ndarray, float]:
-    """Return the time to expect from each row's visit to the next, over that of others at the same time and treatment.
-
-    Also return the squared coefficient of variation of a gap, given that history. The gaps follow a Weibull regression,
-    in which each person's last gap is censored.
-    """
-    visits, visit = np.flatnonzero(data.is_visit), data.is_visit.cumsum() - 1
-    log_gap = np.log(np.bincount(visit, data.stop - data.start))
-    complete = np.append(~data.is_first[visits[1:]], False)
-    known = [data.previous_treatment[visits], *spline(data.start[visits])]
-    covariates = [term for values in data.covariates.values() for term in spline(values[visits])]
-    basis, kept = orthonormal([*known, *covariates, data.treatment[visits]], len(visits))
-    of_covariates = np.isin(kept, len(known) + np.arange(len(covariates)))
-    terms = np.vstack([basis, np.ones(len(visits)), log_gap - log_gap.mean()])
-    # The penalty keeps the shape finite where the covariates fix the gap exactly, as a protocol may.
-    penalty = np.append(np.ones(len(terms) - 1), complete.sum() / LARGEST_SHAPE**2)
-
-    def likelihood_at(point: np.ndarray) -> LogLikelihood:
-        hazard, shape, count = np.exp(point @ terms), point[-1], complete.sum()
-        value = complete @ (point @ terms) - hazard.sum() + count * np.log(shape) - penalty @ point**2 / 2
-        gradient, information = (
-            terms @ (complete - hazard) - penalty * point,
-            terms * hazard @ terms.T + np.diag(penalty),
-        )
-        gradient[-1] += count / shape
-        information[-1, -1] += count / shape**2
-        return LogLikelihood(value, gradient, information)
-
-    point = maximise(likelihood_at, np.append(np.zeros(len(terms) - 1), 1), "visit")[0]
-    gaps = np.exp(-(point[:-2] * of_covariates) @ basis / point[-1])
-    return (gaps / gaps.mean())[visit], gamma(1 + 2 / point[-1]) / gamma(1 + 1 / point[-1]) ** 2 - 1
-
-
 def _regress(
     terms: Sequence[np.ndarray],
     groups: list[list[np.ndarray]],
@@ -248,40 +241,6 @@ def _regress(
 def _changes_between_visits(data: Visits) -> np.ndarray:
     """Mark the rows at whose stop treatment changes without a visit."""
     return np.append(~data.is_visit[1:] & (data.treatment[1:] != data.treatment[:-1]), False)
-
-
-def _is_seen_again(data: Visits) -> np.ndarray:
-    """Mark the rows that stop at the person's next visit."""
-    return np.roll(data.is_visit, -1) & ~data.is_last
-
-
-class Exits(NamedTuple):
-    """The rows that one cause ends before the planned end."""
-
-    at_visit: np.ndarray
-    between: np.ndarray
-
-
-def _exits(data: Visits) -> dict[str, Exits]:
-    early = data.stop < (data.stop.max() if data.planned_end is None else data.planned_end)
-    exits = {}
-    for what, ends in {"loss": data.dropout, "the competing event": data.competing}.items():
-        if ends is not None and (ends := ends & early).any():
-            at_visit = _look_like_visits(data, ends) if data.schedule is None else np.isin(data.stop, data.schedule)
-            exits[what] = Exits(ends & at_visit, ends & ~np.asarray(at_visit))
-    return exits
-
-
-def _look_like_visits(data: Visits, exits: np.ndarray) -> bool:
-    """Say whether these rows stop as long after a visit as those that stop at the next, by the rank-sum test.
-
-    Follow-up that ends at the last visit does. Exits at any time come sooner. With few exits it hardly matters.
-    """
-    since_visit = data.stop - data.last_visit
-    gaps, waits = np.sort(since_visit[_is_seen_again(data)]), since_visit[exits]
-    ranks = (np.searchsorted(gaps, waits) + np.searchsorted(gaps, waits, side="right")) / (2 * len(gaps))
-    allowed = max(3 * np.sqrt((1 / len(waits) + 1 / len(gaps)) / 12), NEGLIGIBLE_SHIFT)
-    return len(waits) >= FEW_EXITS and abs(ranks.mean() - 0.5) < allowed
 
 
 def _grid(data: Visits, hazards: list[np.ndarray]) -> np.ndarray:

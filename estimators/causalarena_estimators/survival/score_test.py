@@ -44,7 +44,7 @@ class ScoreTest:
         at = Decisions(nuisances, among=nuisances.histories.from_here(pieces.event) > 0)  # others add nothing to U
         rows, treatment, censoring = at.rows, at.treatment, at.censoring
         z = np.zeros(len(data)) if modifier is None else modifier
-        self._censoring = ArtificialCensoring(data, z, rows, at.time)
+        self._censoring = ArtificialCensoring(data, z, rows, at.time, at.end)
 
         g = np.array([at.weight] + ([] if modifier is None else [at.weight * modifier[rows]]))
         self._u = u = g * at.residual
@@ -136,13 +136,13 @@ class ArtificialCensoring:
     times.
 
     For a given slope, H is linear in y = exp(intercept) and C is concave, so an event counts on one interval of y. It
-    is found for each `time` in one of `rows`, which must belong to people with an event.
+    is found for each `time` in one of `rows`, which must belong to people with an event and is followed until `end`.
     """
 
-    def __init__(self, data: Visits, modifier: np.ndarray, rows: np.ndarray, time: np.ndarray) -> None:
+    def __init__(self, data: Visits, modifier: np.ndarray, rows: np.ndarray, time: np.ndarray, end: np.ndarray) -> None:
         had_event = np.flatnonzero(data.event[data.is_last][data.is_first.cumsum() - 1])
         self._histories, self._rows = Histories(data.is_first[had_event]), np.searchsorted(had_event, rows)
-        self._modifier, self._time, self._end = modifier[had_event], time, data.require_planned_end()[rows]
+        self._modifier, self._time, self._end = modifier[had_event], time, end
         length, passed = (data.stop - data.start)[had_event] * STRICT_MARGIN, time - data.start[rows]
         self._treated_length, self._treated_passed = length * data.treatment[had_event], passed * data.treatment[rows]
         untreated = self._histories.from_here(length - self._treated_length)
