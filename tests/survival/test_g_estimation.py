@@ -56,7 +56,7 @@ def exposure_design(data):
 def test_the_intervals_are_the_definition_of_artificial_censoring(seed, intercept, slope, modifier, design):
     data = cohort(seed, n=25, **design)
     rows = np.flatnonzero(np.isin(data.person, data.person[data.event]))
-    censoring = ArtificialCensoring(data, data.covariates[modifier], rows, data.start[rows])
+    censoring = ArtificialCensoring(data, data.covariates[modifier], rows, data.start[rows], data.planned_end[rows])
     (lower,), (upper,) = censoring.intervals(np.array([slope]))
     inside = rows[(lower < intercept) & (intercept < upper)]
     assert list(inside) == list(np.flatnonzero(counted(data, data.covariates[modifier], intercept, slope)))

@@ -12,11 +12,13 @@ from causalarena import Context
 from causalarena.exhibits import Dots
 from causalarena.problems import Visits
 from causalarena_estimators.numerics import CannotEstimate, whitened
+from causalarena_estimators.survival.decisions import Decisions
 from causalarena_estimators.survival.gest import ConstantBlip, LinearBlip
 from causalarena_estimators.survival.msm import MarginalStructuralModel
 from causalarena_estimators.survival.networks.estimators import GeScore
-from causalarena_estimators.survival.nuisance import Nuisances, relative_gaps
+from causalarena_estimators.survival.nuisance import Nuisances
 from causalarena_estimators.survival.regression import Cox
+from causalarena_estimators.survival.visit_times import exits_by_cause, relative_gaps
 from causalarena_scenarios.survival.snaftm import Snaftm
 from tests.helpers.cohorts import cohort, rebuilt
 
@@ -77,6 +79,7 @@ SHAPES = {
     "lagged": {"odds": lambda marker, before: 0.9 * before},
     "squared": {"odds": lambda marker, before: 0.4 * marker + 0.4 * marker**2 - 0.4},
     "the sick return sooner": {"gap": sooner, "absorbing": True},
+    "the sick return sooner, lost both ways": {"gap": sooner, "lost": 0.03, "lost_at_visit": True},
 }
 
 
@@ -113,6 +116,28 @@ def test_a_hazard_of_loss_is_the_rate_that_lost_people():
     nuisances = Nuisances(messy(2, 8000, lost=0.06))
     (model,), pieces = nuisances.censoring(), nuisances.pieces
     assert np.abs(np.log(model.mean / (pieces.stop - pieces.start) / (0.06 * 4**pieces.treatment))).mean() < 0.08
+
+
+@pytest.mark.parametrize("gap", [any_gap, sooner])
+@pytest.mark.parametrize(("lost", "lost_at_visit"), [(0.04, False), (0, True), (0.04, True)])
+def test_exits_at_own_visits_are_told_from_those_between(gap, lost, lost_at_visit):
+    data = messy(2, 8000, gap=gap, lost=lost, lost_at_visit=lost_at_visit)
+    exits = exits_by_cause(data)["loss"]
+    expected_between = lost * 4**data.treatment @ (data.stop - data.start)
+    assert exits.between.sum() == pytest.approx(expected_between, abs=0.08 * data.dropout.sum())
+    assert ((exits.at_visit ^ exits.between) == data.dropout).all()
+
+
+def test_the_g_methods_hold_where_the_sick_and_treated_nearly_all_leave():
+    scenario = Snaftm(confounding="strong", visits="informative", dropout=True, loss=True, n=1000)
+    tables = [scenario.simulate(Context(3, replicate)).data for replicate in range(30)]
+    for estimator in G_METHODS:
+        found = [estimator.estimate(data, Context())[1].value for data in tables]
+        assert np.mean(found) == pytest.approx(-0.5, abs=0.07), estimator.name
+
+
+def test_ordinary_loss_cuts_no_follow_up_short():
+    assert (Decisions(Nuisances(messy(2, 2000, lost=0.06))).end == 5).all()
 
 
 def test_one_lost_person_changes_little():

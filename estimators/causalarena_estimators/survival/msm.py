@@ -54,16 +54,16 @@ def stabilised_weights(nuisances: Nuisances) -> tuple[np.ndarray, np.ndarray]:
     pieces, crude = nuisances.pieces, nuisances.treatment(adjusted=False)
     if crude[0].timing == "start" and pieces.schedule is None:
         crude[0] = _on_one_clock(crude[0], nuisances)
-    treatment, censoring, crude_censoring = nuisances.treatment(), nuisances.censoring(), nuisances.censoring(adjusted=False)
-    weights = np.exp(_log_chance(crude + crude_censoring, nuisances) - _log_chance(treatment + censoring, nuisances))
-    if censoring:
-        log_ratio = sum(m.log_likelihood for m in crude_censoring) - sum(m.log_likelihood for m in censoring)
-        weights *= pieces.start < nuisances.reach(log_ratio, pieces.is_first)
-    return weights, np.vstack([model.design * model.residual for model in treatment + censoring])
+    numerators, denominators = (
+        crude + nuisances.censoring(adjusted=False),
+        nuisances.treatment() + nuisances.censoring(),
+    )
+    weights = np.exp(_log_chance(numerators, nuisances) - _log_chance(denominators, nuisances))
+    return weights, np.vstack([model.design * model.residual for model in denominators])
 
 
 def _log_chance(models: list[Model], nuisances: Nuisances) -> np.ndarray:
-    """Return the log of the probability that these models give to what has happened before each piece's time at risk."""
+    """Return the log of the probability under these models of what happened before each piece's time at risk."""
     total = np.zeros(len(nuisances.pieces))
     for model in models:
         own = model.log_likelihood

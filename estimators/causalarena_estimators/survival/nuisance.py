@@ -33,8 +33,6 @@ CELLS = 10
 """The number of spans into which follow-up is cut. Within a piece, every hazard is constant."""
 TOLERANCE = 0.1
 """A flexible model stops at a step of this squared length in SEs."""
-HEAVY_WEIGHT, HEAVY_SHARE = 5.0, 0.02
-"""Follow-up is cut short once censoring weights above the first stand for this share of those who set out."""
 
 Timing = Literal["start", "during", "stop"]
 
@@ -140,24 +138,6 @@ class Nuisances:
                 models.append(self._fit("stop", stays, at_visit, what, adjusted))
         return models
 
-    def reach(self, log_weight: np.ndarray, origins: np.ndarray) -> float:
-        """Return how long people can be followed from the pieces marked in `origins` before weights grow too heavy.
-
-        `log_weight` is what each piece adds to the log of the censoring weight. Where nearly all of some kind of people
-        leave, a sample seldom holds the few who would stand for them, and neither its estimate nor its SE shows that.
-        """
-        pieces, starts = self.pieces, np.flatnonzero(origins)
-        rows, waits = starts, []
-        total = np.zeros(len(starts))
-        while len(rows):
-            total = total + log_weight[rows]
-            heavy, goes_on = total > np.log(HEAVY_WEIGHT), ~pieces.is_last[rows]
-            waits.append((pieces.stop[rows] - pieces.start[starts])[heavy & goes_on])
-            starts, rows, total = (x[~heavy & goes_on] for x in (starts, rows + 1, total))
-        allowed = int(HEAVY_SHARE * origins.sum() / HEAVY_WEIGHT)
-        in_order = np.sort(np.concatenate(waits))
-        return in_order[allowed] if allowed < len(in_order) else np.inf
-
     def _fit(
         self,
         timing: Timing,
@@ -174,6 +154,11 @@ class Nuisances:
             length = (pieces.stop - pieces.start)[rows]
             cell = np.searchsorted(self._grid, pieces.start[rows], side="right")
             terms = [treated, *spline(cell.astype(float))]
+            if not adjusted and what != "treatment" and pieces.schedule is None:
+                # Time on treatment predicts health, and so exits. With it, the stabilised weights vary less.
+                treated_time = pieces.treatment * (pieces.stop - pieces.start)
+                before = (self.histories.so_far(treated_time) - treated_time)[rows]
+                terms += [before, before * treated]
         else:
             length, terms = None, [treated, *time_terms(self.data, pieces.row[rows], outcome)]
             terms += [pieces.is_first[rows]] if self._flexible and timing == "start" else []

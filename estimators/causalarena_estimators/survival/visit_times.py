@@ -95,7 +95,10 @@ def _at_own_visits(data: Visits, exits: np.ndarray) -> np.ndarray:
     history = whitened([data.treatment, data.start, *data.covariates.values()], len(data))
     terms = np.vstack([np.ones(len(data)), history])
     hazard, expected_visits = _visit_hazard(data)
-    exposures, hazards = np.array([data.stop - data.start, expected_visits]), np.array([np.ones(len(data)), hazard])[:, exits]
+    exposures, hazards = (
+        np.array([data.stop - data.start, expected_visits]),
+        np.array([np.ones(len(data)), hazard])[:, exits],
+    )
     fits = [_fit_exits(terms, exits, exposures[kinds], hazards[kinds]) for kinds in ([0], [1], [0, 1])]
     best = np.argmax([criterion for criterion, _ in fits])
     if best < 2:
