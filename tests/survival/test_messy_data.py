@@ -79,7 +79,6 @@ SHAPES = {
     "lagged": {"odds": lambda marker, before: 0.9 * before},
     "squared": {"odds": lambda marker, before: 0.4 * marker + 0.4 * marker**2 - 0.4},
     "the sick return sooner": {"gap": sooner, "absorbing": True},
-    "the sick return sooner, lost both ways": {"gap": sooner, "lost": 0.03, "lost_at_visit": True},
 }
 
 
@@ -134,6 +133,11 @@ def test_the_g_methods_hold_where_the_sick_and_treated_nearly_all_leave():
     for estimator in G_METHODS:
         found = [estimator.estimate(data, Context())[1].value for data in tables]
         assert np.mean(found) == pytest.approx(-0.5, abs=0.07), estimator.name
+
+
+def test_the_msm_finds_the_truth_where_the_sick_return_sooner_and_leave_at_visits():
+    data = messy(1, 20_000, gap=sooner, lost=0.03, lost_at_visit=True)
+    assert MarginalStructuralModel().estimate(data, Context())[1].value == pytest.approx(PSI, abs=0.05)
 
 
 def test_ordinary_loss_cuts_no_follow_up_short():

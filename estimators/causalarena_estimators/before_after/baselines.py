@@ -27,7 +27,8 @@ class Naive(Estimator[BeforeAfter]):
     Estimates the ATT if treatment acts only through what the measurements show, the model carries over to
     the treated, and its mean error is the same before and after.
 
-    It is Proposition 2 of the before-and-after paper.
+    It is from Proposition 2 of "Artificial intelligence surrogates for treatment effect estimation with
+    before-and-after data".
     """
 
     name = "naive"
@@ -45,7 +46,9 @@ class SurrogateIndex(Estimator[BeforeAfter]):
     """The treated people's mean later prediction minus the controls'; it uses no outcomes.
 
     Estimates the ATT if there is no confounding, treatment acts only through what is measured, and the model is right.
-    It is the surrogate index of Athey et al., as Appendix A of the paper gives it.
+
+    It is the surrogate index of Athey et al., as given in Appendix A of "Artificial intelligence surrogates for
+    treatment effect estimation with before-and-after data".
     """
 
     name = "surrogate-index"
@@ -65,7 +68,9 @@ class SurrogateIndex(Estimator[BeforeAfter]):
 class DifferenceInMeans(Estimator[BeforeAfter]):
     """The difference in means: the labelled treated people's mean outcome minus the controls'.
 
-    Estimates the ATT if there is no confounding. It uses the predictions only if they show who was labelled.
+    Estimates the ATT if there is no confounding. The labelled are the people whose outcome is known. If they differ
+    from the others in their predictions, it weights them to resemble their whole group. It makes no other use of the
+    predictions.
     """
 
     name = "dim"
@@ -74,7 +79,7 @@ class DifferenceInMeans(Estimator[BeforeAfter]):
     uses_covariates = False
 
     as_published: bool = False
-    """Whether to do as the paper does: take the labels as random, and give a normal interval."""
+    """Whether to use the method as it was published: take the labels as random, and give a normal interval."""
 
     def estimate(self, data: BeforeAfter, context: Context) -> Estimate:
         labeled, controls = labeled_groups(data)
@@ -90,7 +95,10 @@ class Regression(Estimator[BeforeAfter]):
     """Least squares of labelled outcomes on treatment and the baseline measurements, but not the predictions.
 
     Estimates the ATT if those measurements hold all the confounding, the outcome is linear in them, and the effect is
-    constant or the controls far outnumber the labelled. The SE is robust (HC2). Section 8.3 of the paper.
+    constant or the controls far outnumber the labelled. The SE is robust (HC2).
+
+    It is from Section 8.3 of "Artificial intelligence surrogates for treatment effect estimation with before-and-after
+    data".
     """
 
     name = "regression"

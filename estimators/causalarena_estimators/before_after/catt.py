@@ -13,7 +13,10 @@ class TwoStage(Estimator[BeforeAfter]):
     """Each treated person's effect: boosted trees of the change in predictions on all that is known at baseline.
 
     It uses no outcomes and has no interval. It assumes what `naive` does, at every value of the measurements, and that
-    earlier measurements add nothing to later ones in predicting the outcome. Appendix E of the paper.
+    earlier measurements add nothing to later ones in predicting the outcome.
+
+    It is from Appendix E of "Artificial intelligence surrogates for treatment effect estimation with before-and-after
+    data".
     """
 
     name = "catt"

@@ -19,7 +19,8 @@ class PredictionPowered(Estimator[BeforeAfter]):
     Estimates the ATT, however poor the model, if the controls share the treated people's distribution of baseline
     measurements and untreated outcomes.
 
-    It is Proposition 3 of the before-and-after paper.
+    It is from Proposition 3 of "Artificial intelligence surrogates for treatment effect estimation with
+    before-and-after data".
     """
 
     name = "ppi"
@@ -28,7 +29,7 @@ class PredictionPowered(Estimator[BeforeAfter]):
     uses_covariates = False
 
     as_published: bool = False
-    """Whether to do as the paper does: take the labels as random, and give a normal interval."""
+    """Whether to use the method as it was published: take the labels as random, and give a normal interval."""
 
     def estimate(self, data: BeforeAfter, context: Context) -> Estimate:
         _, controls = labeled_groups(data)

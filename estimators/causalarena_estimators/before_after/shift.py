@@ -26,7 +26,10 @@ class Shift(Estimator[BeforeAfter]):
     """`ppi` with the controls weighted to the treated people's baseline measurements.
 
     Estimates the ATT if the untreated outcome given those measurements is alike in both groups, the groups overlap,
-    and the log odds of treatment are linear. Proposition 8 of the paper.
+    and the log odds of treatment are linear.
+
+    It is from Proposition 8 of "Artificial intelligence surrogates for treatment effect estimation with
+    before-and-after data".
     """
 
     name = "ppi-shift"
@@ -47,7 +50,10 @@ class ShiftUnlabeled(Estimator[BeforeAfter]):
     """`naive`, corrected by the model's errors on weighted controls; it uses no treated person's outcome.
 
     One random half of the controls stands for the treated before treatment, and the other for them after. It adds to
-    the assumptions of `ppi-shift` that treatment acts only through what is measured. Proposition 5 of the paper.
+    the assumptions of `ppi-shift` that treatment acts only through what is measured.
+
+    It is from Proposition 5 of "Artificial intelligence surrogates for treatment effect estimation with
+    before-and-after data".
     """
 
     name = "ppi-shift-unlabeled"

@@ -52,11 +52,11 @@ class Surrogacy(Scenario[BeforeAfter]):
     truth: Literal["population", "sample"] = "population"
     """Whether the true `att` is that of the population, or that of the treated people in this sample."""
     learner: Learner = "sklearn"
-    """How the surrogate is fitted: by boosted trees, of which `grid` is the fastest, or by a wrong linear model."""
+    """The surrogate's model: boosted trees (`sklearn`, `xgboost`, or our faster `grid`), or a wrong `linear` one."""
     n: Annotated[int, Field(ge=50, le=10_000_000)] = 10_000
     """The number of people in the study, treated or not."""
     n_train: Annotated[int, Field(ge=10, le=1_000_000)] = 20_000
-    """The number of trajectories that the surrogate is trained on. Each gives 42 rows."""
+    """The number of people that the surrogate is trained on. Each is followed over time and gives 42 training rows."""
     n_holdout: Annotated[int, Field(ge=2)] = 5_000
     """The number of training rows that are held out to score the surrogate."""
     outcome: Literal["quadratic", "heavy-tailed", "binary", "rare", "skewed"] = "quadratic"
@@ -210,7 +210,7 @@ class CovariateShift(Surrogacy):
     shared_across = (*Surrogacy.shared_across, "shift")
 
     learner: Learner = "linear"
-    """How the surrogate is fitted: by boosted trees, of which `grid` is the fastest, or by a wrong linear model."""
+    """The surrogate's model: boosted trees (`sklearn`, `xgboost`, or our faster `grid`), or a wrong `linear` one."""
     shift: Annotated[float, Field(ge=-2, le=2)] = 0.4
     """How much higher the treated people's first measurements are, in SDs."""
 
