@@ -1,20 +1,21 @@
 PYTHON ?= python3
 BIN := .venv/bin
+INSTALL := $(BIN)/pip install --quiet --constraint constraints.txt --editable
 
-.PHONY: demo test bench wheel install
+.PHONY: demo test bench wheel install dev
 
 demo: install
 	@$(BIN)/causalarena run quickstart
 
-test: install
+test: dev
 	$(BIN)/ruff check .
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy
 	$(BIN)/lint-imports --no-logo
 	$(BIN)/pytest --numprocesses 2 --dist loadfile
 
-bench: install
-	$(BIN)/pip install --quiet --constraint constraints.txt --editable '.[bench]'
+bench: dev
+	$(INSTALL) '.[bench]'
 	$(BIN)/python -m benchmarks.speed.ratios
 
 wheel: install
@@ -23,8 +24,14 @@ wheel: install
 
 install: .venv/installed
 
+dev: .venv/installed-dev
+
 .venv/installed: pyproject.toml constraints.txt
 	@echo 'Installing into .venv, which takes a few minutes the first time.'
 	$(PYTHON) -m venv .venv
-	$(BIN)/pip install --quiet --constraint constraints.txt --editable '.[dev]'
+	$(INSTALL) .
+	@touch $@
+
+.venv/installed-dev: .venv/installed
+	$(INSTALL) '.[dev]'
 	@touch $@

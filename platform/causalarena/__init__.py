@@ -52,6 +52,8 @@ def __getattr__(name: str) -> Any:
     # A name is imported on first use, so that `--help` needs no NumPy and a worker no pandas.
     for home, names in _HOMES.items():
         if name in names:
+            if home != "errors":
+                import_module("causalarena.errors").refuse_windows()
             return getattr(import_module(f"causalarena.{home}"), name)
     raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
 

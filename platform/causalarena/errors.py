@@ -1,6 +1,7 @@
 """The two errors that users see as a message rather than a traceback, and help with their wording."""
 
 import re
+import sys
 from collections.abc import Iterable
 from difflib import get_close_matches
 
@@ -39,6 +40,12 @@ class MissingInput(ValueError):
     """
 
     advice = "an input that was not given"
+
+
+def refuse_windows() -> None:
+    """Timeouts, interruptions and external programs all rely on POSIX signals."""
+    if sys.platform == "win32":
+        raise InfrastructureError("causalarena runs on Linux and macOS. On Windows, install it inside WSL 2.")
 
 
 def name_and_value(text: str, subject: str, form: str = "NAME=VALUE", may_be_empty: bool = False) -> tuple[str, str]:

@@ -13,7 +13,7 @@ from typer import Option
 
 from causalarena.cli import authoring, estimating, reading, running
 from causalarena.cli.process import Command
-from causalarena.errors import InfrastructureError, InputError
+from causalarena.errors import InfrastructureError, InputError, refuse_windows
 
 app = typer.Typer(add_completion=False, no_args_is_help=True, pretty_exceptions_enable=False, rich_markup_mode=None)
 for group in (running, reading, authoring):
@@ -33,6 +33,7 @@ def about(
     _: Annotated[bool, Option("--version", callback=_show_version, is_eager=True, help="Show the version.")] = False,
 ) -> None:
     """Find out which causal estimator to trust, by simulation against a known truth."""
+    refuse_windows()
 
 
 class _ToStandardError(logging.Handler):

@@ -5,6 +5,7 @@ import signal
 import socket
 from collections.abc import Callable, Iterator
 from contextlib import ExitStack, contextmanager
+from textwrap import shorten
 from typing import Any
 from unittest.mock import patch
 from urllib.parse import urlsplit
@@ -12,10 +13,11 @@ from urllib.parse import urlsplit
 from causalarena.environment import environment
 from causalarena.errors import InfrastructureError, InputError, describe
 from causalarena.execution.options import RunOptions
-from causalarena.execution.placement import Resources
+from causalarena.execution.placement import FOR_GPU_FITS, RESERVED_LABEL, ReservedNode, Resources, usable_cpus
 
 CONNECT_SECONDS = 10
-TOKEN_ADVICE = "Put the cluster's token in RAY_AUTH_TOKEN or in the file ~/.ray/auth_token."
+TOKEN_ADVICE = "Put the cluster's token in RAY_AUTH_TOKEN or the file ~/.ray/auth_token, and leave RAY_AUTH_MODE unset."
+NO_TOKEN_ADVICE = "If the cluster has authentication off, set RAY_AUTH_MODE=disabled instead."
 QUIET = {
     "RAY_USAGE_STATS_ENABLED": "0",
     "RAY_USAGE_STATS_REPORT_URL": "disabled:",
@@ -39,15 +41,18 @@ def connected(options: RunOptions) -> Iterator[bool]:
         with _joined(options.address):
             yield True
     else:
-        with local_ray(options.workers):
+        with local_ray(options.workers or usable_cpus()):  # Ray's own count ignores CPU affinity.
             yield False
 
 
 def nodes() -> list[Resources]:
     import ray
 
-    offers = (node["Resources"] for node in ray.nodes() if node["Alive"])
-    return [Resources(offer.get("CPU", 0), offer.get("GPU", 0)) for offer in offers]
+    def offer(node: dict) -> Resources:
+        kind = ReservedNode if node["Labels"].get(RESERVED_LABEL) == FOR_GPU_FITS else Resources
+        return kind(node["Resources"].get("CPU", 0), node["Resources"].get("GPU", 0))
+
+    return [offer(node) for node in ray.nodes() if node["Alive"]]
 
 
 @contextmanager
@@ -61,16 +66,18 @@ def _joined(address: str) -> Iterator[None]:
                 socket.create_connection((place.hostname, place.port or 0), CONNECT_SECONDS).close()
             ray.init(address, logging_level=logging.ERROR)
         except Exception as error:
-            cause = describe(error).strip().splitlines()[0]
-            advice = TOKEN_ADVICE if isinstance(error, ray.exceptions.AuthenticationError) else ""
-            raise InfrastructureError(f"cannot join Ray at {address} ({cause}). {advice}".strip()) from error
+            if isinstance(error, ray.exceptions.AuthenticationError):
+                cause = f"authentication failed. {TOKEN_ADVICE} {NO_TOKEN_ADVICE}"
+            else:  # Ray lists the versions of a mismatch on several lines.
+                cause = shorten(describe(error), 500)
+            raise InfrastructureError(f"cannot join Ray at {address}: {cause}") from error
 
     with ray_session(join):
         yield
 
 
 @contextmanager
-def local_ray(cpus: int | None, gpus: int | None = None) -> Iterator[None]:
+def local_ray(cpus: int, gpus: int | None = None) -> Iterator[None]:
     import ray
     from ray._private import node, ray_constants
 

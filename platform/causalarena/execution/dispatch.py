@@ -1,6 +1,7 @@
 """Keeping Ray's workers busy: plain tasks on CPUs, and long-lived actors on GPUs."""
 
 import logging
+import math
 import pickle
 from collections.abc import Generator, Iterator
 from contextlib import ExitStack
@@ -16,7 +17,7 @@ from causalarena.execution.blocks import TASK_SECONDS, Backlog, Block
 from causalarena.execution.connection import connected, nodes
 from causalarena.execution.crashes import MAX_ATTEMPTS, Loss, Recovery
 from causalarena.execution.options import RunOptions
-from causalarena.execution.placement import Resources
+from causalarena.execution.placement import FOR_GPU_FITS, RESERVED_LABEL, Resources, most_cpus
 from causalarena.execution.task import Outcome
 from causalarena.execution.worker import GpuWorker, TaskSpec, WorkerSetup, work
 from causalarena.plugins.shipping import packed
@@ -40,18 +41,24 @@ def new_workers() -> dict[str, Any]:
 class WorkerPool:
     """Runs the tasks that need the same resources. On CPUs these are plain Ray tasks."""
 
-    def __init__(self, need: Resources, most: int | None, options: dict[str, Any]) -> None:
-        self.need, self._most, self.limit = need, most, 0
+    def __init__(self, need: Resources, options: dict[str, Any]) -> None:
+        self.need = need
+        self.slots = 0
+        """How many of these tasks the cluster has room for."""
+        self.limit = 0
+        """How many workers the pool may hold."""
         self._options = {"num_cpus": need.cpus, "num_gpus": need.gpus, **options}
+        if not need.gpus:
+            self._options["label_selector"] = {RESERVED_LABEL: f"!{FOR_GPU_FITS}"}
         # Ray's own retries would hide which fit is at fault, and are unlimited after a memory kill.
         self._work = ray.remote(max_retries=0, **self._options)(work)
         self.busy: dict[Any, Any] = {}
         """For the reference of each task in flight, its actor if it has one."""
         self.starting: dict[Any, Any] = {}
 
-    def resize(self, slots: int) -> None:
-        """Adjust to a cluster with room for `slots` of these tasks at once."""
-        self.limit = self._most or ASKED_PER_SLOT * max(slots, 1)
+    def held(self) -> int:
+        """Return the number of workers that the pool has, or has asked for."""
+        return len(self.busy)
 
     def has_room(self) -> bool:
         return len(self.busy) < self.limit
@@ -80,10 +87,13 @@ class WorkerPool:
 class GpuPool(WorkerPool):
     """An actor gets work only once it runs, so nothing is stuck behind one that has yet to find a place."""
 
-    def __init__(self, need: Resources, most: int | None, options: dict[str, Any]) -> None:
-        super().__init__(need, most, options)
+    def __init__(self, need: Resources, options: dict[str, Any]) -> None:
+        super().__init__(need, options)
         self._actor = ray.remote(**self._options)(GpuWorker)
         self._idle: list[Any] = []
+
+    def held(self) -> int:
+        return len(self.busy) + len(self.starting) + len(self._idle)
 
     def has_room(self) -> bool:
         return bool(self._idle)
@@ -92,7 +102,7 @@ class GpuPool(WorkerPool):
         wanted = min(self.limit, len(self.busy) + tasks)
         if not wanted:
             self.shutdown()
-        for _ in range(wanted - len(self.busy) - len(self.starting) - len(self._idle)):
+        for _ in range(wanted - self.held()):
             actor = self._actor.remote()
             self.starting[actor.ready.remote()] = actor
 
@@ -113,6 +123,23 @@ class GpuPool(WorkerPool):
         self._idle, self.starting, self.busy = [], {}, {}
 
 
+def set_limits(pools: list[WorkerPool], most: int | None) -> None:
+    """Set how many workers each pool may hold, so that together they never hold more than `most`.
+
+    They get equal shares, but what a pool with few slots cannot use goes to those with more.
+    """
+    for pool in pools:
+        pool.limit = ASKED_PER_SLOT * max(pool.slots, 1)
+    if most is None:
+        return
+    unshared, free = most, most - sum(pool.held() for pool in pools)
+    for place, pool in enumerate(sorted(pools, key=lambda pool: pool.slots)):
+        sharers = len(pools) - place
+        share = min(math.ceil(unshared / sharers), pool.limit) if sharers > 1 else unshared
+        more = max(0, min(share - pool.held(), free))
+        pool.limit, unshared, free = pool.held() + more, unshared - share, free - more
+
+
 class RaySession:
     """A run's connection to Ray, which lasts as long as `stack`."""
 
@@ -120,6 +147,8 @@ class RaySession:
         self.options, self.timeout = options, setup.config.timeout
         self._stays_connected = ray.is_initialized()
         self._joined = stack.enter_context(connected(options))
+        self.most_workers = options.workers if self._joined else None
+        """A local Ray needs no such limit, since it has just that many cores."""
         # Someone else's Ray may have workers that hold an earlier version of a plugin.
         self._ray_options = new_workers() if self._joined else {}
         self.setup = (ray.put(pickle.dumps(setup)),)
@@ -129,12 +158,9 @@ class RaySession:
     nodes = staticmethod(nodes)
 
     def run(self, backlogs: dict[Resources, Backlog]) -> Generator[list[Outcome], None, None]:
-        most = self.options.workers if self._joined else None
         try:
             with ExitStack() as stack:
-                pools = {
-                    (GpuPool if n.gpus else WorkerPool)(n, most, self._ray_options): b for n, b in backlogs.items()
-                }
+                pools = {(GpuPool if n.gpus else WorkerPool)(n, self._ray_options): b for n, b in backlogs.items()}
                 for pool in pools if self._stays_connected else ():  # Otherwise Ray ends the tasks as we leave.
                     stack.callback(pool.shutdown)
                 yield from _Dispatcher(pools, self, Recovery(self.timeout, self._ray_options)).run()
@@ -169,11 +195,12 @@ class _Dispatcher:
             self.fill()
 
     def fill(self) -> None:
+        set_limits([pool for pool, backlog in self.backlogs.items() if backlog or pool.busy], self.session.most_workers)
         for pool, backlog in self.backlogs.items():
             pool.scale(backlog.tasks(up_to=max(1, pool.limit - len(pool.busy))))
             while backlog and pool.has_room():
                 blocks = backlog.take()
-                cpus = max(pool.need.cpus, *(node.cpus for node in self.nodes)) if blocks[0].alone else None
+                cpus = max(pool.need.cpus, most_cpus(self.nodes, pool.need.gpus)) if blocks[0].alone else None
                 spec = TaskSpec(packed(blocks), pool.need.gpus, backlog.aim, uuid4().hex, self.session.out_of_memory)
                 reference = pool.submit(self.session.setup, spec, cpus)
                 self.tasks[reference] = (blocks, spec.mark)
@@ -213,15 +240,15 @@ class _Dispatcher:
         self.nodes, self.surveyed = nodes(), (now := monotonic())
         slots = {pool: sum(node.slots(pool.need) for node in self.nodes) for pool in self.backlogs}
         aim = max(TASK_SECONDS, max(slots.values(), default=0) / TASKS_PER_SECOND)
-        largest = max(node.cpus for node in self.nodes)
+        largest = most_cpus(self.nodes, gpus=0)
         for reference in [reference for reference, cpus in self.whole_nodes.items() if cpus > largest]:
             del self.whole_nodes[reference]
             if reference in self.tasks:  # The task comes back as lost, and then asks for the largest node that is left.
                 ray.cancel(reference)
         for pool, backlog in self.backlogs.items():
-            pool.resize(slots[pool])
+            pool.slots = slots[pool]
             backlog.aim = backlog.aim if backlog.is_trial else aim
-            if slots[pool] or not (backlog or pool.busy):
+            if pool.slots or not pool.held():  # A pool that waits for its turn has asked for no node.
                 self.unschedulable_since.pop(pool, None)
             elif pool not in self.unschedulable_since:
                 self.unschedulable_since[pool] = now

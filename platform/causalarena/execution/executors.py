@@ -1,7 +1,6 @@
 """The places where blocks run: this process, a fresh one, or Ray."""
 
 import logging
-import os
 import sys
 from abc import ABC, abstractmethod
 from collections.abc import Generator, Iterator
@@ -16,7 +15,7 @@ from causalarena.errors import InfrastructureError, InputError
 from causalarena.execution.blocks import Backlog, Block, plugins_of
 from causalarena.execution.once import OnceConfig
 from causalarena.execution.options import RunOptions
-from causalarena.execution.placement import Resources, grant, visible_gpus
+from causalarena.execution.placement import Resources, grant, usable_cpus, visible_gpus
 from causalarena.execution.task import Outcome, RunConfig, Task, Watch
 from causalarena.execution.worker import FreshProcess, ProcessFailed, TaskSpec, WorkerSetup, run_without_ray
 from causalarena.plugins.external import close_programs, missing_program
@@ -186,4 +185,4 @@ def _has_joined_ray() -> bool:
 
 def this_machine(blocks: list[Block], options: RunOptions) -> Resources:
     wants_gpu = options.gpus != "off" and any(block.gpus for block in blocks)
-    return Resources(options.workers or os.cpu_count() or 1, visible_gpus() if wants_gpu else 0)
+    return Resources(options.workers or usable_cpus(), visible_gpus() if wants_gpu else 0)

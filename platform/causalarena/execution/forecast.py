@@ -1,7 +1,6 @@
 """What a run would do and how long it would take, from stored timings or else from a short pilot."""
 
 import logging
-import os
 from collections import defaultdict
 from collections.abc import Mapping
 from dataclasses import dataclass, replace
@@ -13,7 +12,7 @@ import pandas as pd
 from causalarena.execution.blocks import Block, fits_in
 from causalarena.execution.executors import Executor, executor_for, this_machine
 from causalarena.execution.options import RunOptions
-from causalarena.execution.placement import Resources, grant
+from causalarena.execution.placement import Resources, grant, usable_cpus
 from causalarena.records import Design
 from causalarena.sweep.loading import Sweep
 
@@ -99,7 +98,7 @@ def forecast(sweep: Sweep, blocks: list[Block], stored: pd.DataFrame, executor: 
     granted = grant(blocks, offered, options.gpus, can_grow=True, quiet=True)
     if pilot := _pilot(blocks, costs):
         # More workers than there are cores would slow each other's fits.
-        workers = options.workers and min(options.workers, os.cpu_count() or 1)
+        workers = options.workers and min(options.workers, usable_cpus())
         sweep = replace(sweep, once={**sweep.once, **executor.computed})
         costs.learn(_timings(sweep, pilot, replace(options, workers=workers, address=None)))
     seconds = 0.0

@@ -32,7 +32,9 @@ from causalarena.results.results import Results
 from causalarena.results.store import MANIFEST, FolderBusy, Store, merge_parts
 from causalarena.sweep.loading import Sweep
 
-ENTRY_POINT = "python -m causalarena.execution.jobs"
+ENTRY_POINT = '"$CAUSALARENA_PYTHON" -m causalarena.execution.jobs'
+FIND_PYTHON = "import os, sys\ndef find(): os.environ['CAUSALARENA_PYTHON'] = sys.executable\n"
+"""Ray runs this in the process that starts a job, since its own Python may not be the one on the head's PATH."""
 EARLIER = "earlier.parquet"
 """This file tells a job which fits its results folder held already."""
 REQUEST_SECONDS = 60
@@ -45,6 +47,8 @@ PROGRESS = re.compile(r"[\d,]+/[\d,]+ fits, .*")
 JOB_SPEC = "spec.pickle"
 SAYS, RAN = "causalarena: ", "fits run: "
 """The lines of a job's log that `submit` reads begin with these."""
+BANNER = "Running entrypoint for job "
+"""Ray's own line in that log, which can come after the error of a job that fails at once."""
 JOB_CONFIG = "RAY_JOB_CONFIG_JSON_ENV_VAR"
 
 logger = logging.getLogger(__name__)
@@ -60,18 +64,25 @@ class Job:
         if not re.fullmatch(r"https?://[^/\s@]+(/\S*)?", str(address)):
             raise InputError("the address must be that of Ray's dashboard, as in http://127.0.0.1:8265, with no login")
         self.address, self.name = address.rstrip("/"), name
+        from ray.exceptions import AuthenticationError
         from ray.job_submission import JobSubmissionClient
 
         # Ray prefers this variable and RAY_ADDRESS to the address that it is given.
         with self._asking(), environment({"RAY_API_SERVER_ADDRESS": self.address}):
-            self._client = JobSubmissionClient(self.address)
+            try:
+                self._client = JobSubmissionClient(self.address)
+            except AuthenticationError:
+                # A cluster with authentication off refuses any token. An empty header keeps Ray from sending one.
+                self._client = JobSubmissionClient(self.address, headers={"Authorization": ""})
+                logger.warning(f"Ray at {self.address} has authentication off, so anyone who reaches it can use it.")
         self._node: str | None = None
         self.message = ""
 
     def start(self, bundle: Path) -> None:
         for chatty in ("ray.dashboard.modules.dashboard_sdk", "ray._private.runtime_env.packaging"):
             logging.getLogger(chatty).setLevel(logging.ERROR)
-        runtime = {"working_dir": str(bundle), "env_vars": QUIET}
+        (bundle / "find_python.py").write_text(FIND_PYTHON)
+        runtime = {"working_dir": str(bundle), "env_vars": QUIET, "worker_process_setup_hook": "find_python.find"}
         with self._asking():
             self._client.submit_job(
                 entrypoint=f"{ENTRY_POINT} {self.name}", submission_id=self.name, runtime_env=runtime
@@ -245,10 +256,16 @@ def _start(job: Job, sweep: Sweep, store: Store, options: RunOptions, asked: str
 def _follow_to_the_end(job: Job, store: Store, options: RunOptions, measures: Sequence[Measure]) -> Results:
     status, log = _follow(job, store, aloud=True)
     if status != "SUCCEEDED":
-        cause = "was stopped" if status == "STOPPED" else f"failed: {(log or job.message).strip().splitlines()[-1]}"
+        cause = "was stopped" if status == "STOPPED" else f"failed: {_last_words(log, job.message)}"
         raise InfrastructureError(f"the job {cause.rstrip('.')}. What it finished is in {store}; submit resumes.")
     ran = re.findall(rf"^{RAN}(\d+)$", log, re.MULTILINE)
     return with_views(store, int(ran[-1]), options, measures)
+
+
+def _last_words(log: str, message: str) -> str:
+    """Return the last line that a job wrote, or else the first of what Ray says about it."""
+    written = [line for line in log.splitlines() if line.strip() and not line.startswith(BANNER)]
+    return written[-1] if written else message.strip().partition("\n")[0]
 
 
 def _follow(job: Job, store: Store, aloud: bool) -> tuple[str, str]:
@@ -327,4 +344,4 @@ if __name__ == "__main__":
     try:
         main(sys.argv[1])
     except (InfrastructureError, InputError) as error:
-        sys.exit(str(error))
+        sys.exit(" ".join(str(error).split()))  # `submit` shows the last line.

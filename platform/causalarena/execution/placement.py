@@ -17,6 +17,8 @@ from causalarena.errors import InfrastructureError
 from causalarena.execution.blocks import GPU_STACK, Block
 
 THREAD_VARIABLES = ("OMP_NUM_THREADS", "OPENBLAS_NUM_THREADS", "MKL_NUM_THREADS")
+RESERVED_LABEL, FOR_GPU_FITS = "causalarena/reserved-for", "gpu"
+"""Only GPU tasks run on a node with this Ray label and value, so an autoscaler never adds one just for its cores."""
 
 logger = logging.getLogger(__name__)
 
@@ -31,6 +33,25 @@ class Resources(NamedTuple):
 
     def __str__(self) -> str:
         return f"{self.gpus:g} GPU and {self.cpus:g} CPU" if self.gpus else f"{self.cpus:g} CPU"
+
+
+class ReservedNode(Resources):
+    """A node that takes only the tasks that need a GPU."""
+
+    def slots(self, need: Resources) -> int:
+        return super().slots(need) if need.gpus else 0
+
+
+def most_cpus(nodes: list[Resources], gpus: float) -> float:
+    """Return the cores of the largest node that takes a task with this many GPUs, or 0 if there is none."""
+    return max((node.cpus for node in nodes if node.cpus and node.slots(Resources(node.cpus, gpus))), default=0)
+
+
+def usable_cpus() -> int:
+    """Return the cores that this process may use, which a batch system or a container can limit."""
+    import joblib
+
+    return joblib.cpu_count()
 
 
 def grant(
@@ -65,8 +86,7 @@ def _grant(need: Resources, nodes: list[Resources], policy: str, can_grow: bool)
             f"GPUs are required, but a plugin asks for {gpus:g} and this machine has {most:g}. "
             "With --gpus auto it runs on what there is."
         )
-    cpus = max((node.cpus for node in nodes if node.gpus >= gpus), default=0)
-    return Resources(min(need.cpus, cpus or need.cpus), gpus)
+    return Resources(min(need.cpus, most_cpus(nodes, gpus) or need.cpus), gpus)
 
 
 @contextmanager

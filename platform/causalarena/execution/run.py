@@ -177,7 +177,7 @@ def _shortfalls(results: Results, precision: Precision) -> pd.Series:
 
 def run_missing(sweep: Sweep, store: Store, options: RunOptions) -> int:
     """Run and store the fits that the folder lacks, and return their number."""
-    with executor_for(sweep, options) as executor:
+    with store.uploading_in_background(), executor_for(sweep, options) as executor:
         rounds = Rounds(sweep, store, executor, options)
         remaining = iter(rounds)
         first = next(remaining, [])

@@ -5,8 +5,9 @@ import os
 import re
 import time
 import zlib
+from collections import deque
 from collections.abc import Iterator, Mapping, Sequence
-from concurrent.futures import ThreadPoolExecutor
+from concurrent.futures import Future, ThreadPoolExecutor
 from contextlib import contextmanager
 from hashlib import sha256
 from pathlib import Path
@@ -39,6 +40,8 @@ SCHEMA = pa.schema(
 REPEATED = [name for name in TEXT if name != "data_hash"]
 FIRST_COLUMNS = [name for name in SCHEMA.names if name not in ("warnings", "simulation_seconds", *Scores._fields[7:])]
 """Every release has written these."""
+TRANSFERS = 8
+"""This many parts may be on their way to or from another machine at once."""
 CHECKSUM = re.compile(r"-[0-9a-f]{8}-([0-9a-f]{8})\.parquet$")
 
 
@@ -64,6 +67,8 @@ class Store:
         self.folder = self._bucket.cache if self._bucket else Path(os.path.expanduser(path))
         self.uri = path if self._bucket else None
         self._manifest = self.folder / MANIFEST
+        self._uploader: ThreadPoolExecutor | None = None
+        self._uploads: deque[Future] = deque()
 
     def __str__(self) -> str:
         return str(self._bucket or self.folder)
@@ -92,6 +97,22 @@ class Store:
         finally:
             lock.release()
 
+    @contextmanager
+    def uploading_in_background(self) -> Iterator[None]:
+        """Let `append` return before the object store has the part. However this ends, it waits for the uploads."""
+        try:
+            with ThreadPoolExecutor(TRANSFERS) as threads:
+                self._uploader = threads if self._bucket else None
+                yield
+        finally:
+            self._uploader = None
+            self._await_uploads()
+
+    def _await_uploads(self, leaving: int = 0) -> None:
+        """Wait until at most that many are under way, and raise the error of any that has failed."""
+        while self._uploads and (len(self._uploads) > leaving or self._uploads[0].done()):
+            self._uploads.popleft().result()
+
     def refresh(self) -> None:
         """Make the cache match its object store."""
         if self._bucket:
@@ -103,7 +124,7 @@ class Store:
         """Copy the design and the parts that this folder lacks, and return the names of all that `remote` has."""
         names = set(remote.names())
         wanted = {name for name in names if PART.fullmatch(name)} - set(self.parts())
-        with ThreadPoolExecutor(8) as threads:
+        with ThreadPoolExecutor(TRANSFERS) as threads:
             list(threads.map(lambda name: self.write_here(name, remote.read(name)), wanted))
         if MANIFEST in names:
             self.write_here(MANIFEST, remote.read(MANIFEST))
@@ -122,6 +143,7 @@ class Store:
         return [str(file.relative_to(root)) for file in root.rglob("*") if file.is_file()]
 
     def parts(self) -> list[str]:
+        self._await_uploads()
         return sorted(f"fits/{part.name}" for part in self.folder.glob("fits/[!.]*.parquet"))
 
     def write(self, name: str, data: bytes) -> None:
@@ -171,7 +193,11 @@ class Store:
     def append(self, batch: Sequence[RowColumns], design: Design, variants: Mapping[str, Variant]) -> None:
         about = {"format": FORMAT, "seed": design.seed, "level": design.level}
         content = encode_part(batch, about, variants)
-        self.write(part_name(content), content)
+        if self._uploader:
+            self._uploads.append(self._uploader.submit(self.write, part_name(content), content))
+            self._await_uploads(leaving=TRANSFERS)
+        else:
+            self.write(part_name(content), content)
 
     def fits(self, design: Design, columns: Sequence[str] | None = None) -> pd.DataFrame:
         """Return the rows that belong to `design`, with `cell` and `method` as positions in its lists."""
