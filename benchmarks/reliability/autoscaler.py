@@ -17,7 +17,8 @@ from pathlib import Path
 from ruamel.yaml import YAML
 
 import causalarena
-from causalarena.execution.connection import LOOPBACK, QUIET
+from causalarena.execution.connection import LOOPBACK, QUIET, connected
+from causalarena.execution.options import RunOptions
 from causalarena.results.store import Store
 from tests.helpers.nodes import GCS
 from tests.helpers.paths import ROOT
@@ -26,6 +27,8 @@ from tests.helpers.study import Study
 ISOLATED = ["unshare", "--map-root-user", "--net", "--pid", "--fork", "--mount-proc", "--kill-child"]
 NODES, CORES, REPLICATES = {"cpu": 2, "gpu": 1}, 2, 3000
 FULL_SECONDS, PATIENCE_SECONDS = 15, 300
+SEEN = {}
+"""The type of every node so far, which Ray forgets once the node is gone."""
 HELD = """
     import os, time
     from toys import Mean
@@ -41,10 +44,10 @@ HELD = """
 """
 
 
-def start_head(with_labels):
-    import ray
+def cluster(with_labels):
+    """Start the head, and return a context that is connected to it."""
     from ray.autoscaler._private.fake_multi_node import node_provider as fake
-    from ray.autoscaler._private.util import prepare_config
+    from ray.autoscaler._private.util import prepare_config, validate_config
 
     config = YAML(typ="safe").load(ROOT / "cluster.yaml")
     types = config["available_node_types"]
@@ -56,23 +59,26 @@ def start_head(with_labels):
             types[name].pop("labels", None)
     provider = {"type": "external", "module": f"{fake.__name__}.FakeMultiNodeProvider", "launch_multiple": True}
     provider |= dict.fromkeys(("use_node_id_as_ip", "disable_node_updaters", "disable_launch_config_check"), True)
-    config |= {"provider": provider, "head_node_type": fake.FAKE_HEAD_NODE_TYPE, "file_mounts": {}}
-    (file := Path.home() / "fake.json").write_text(json.dumps(prepare_config(config | {"idle_timeout_minutes": 0.2})))
+    config |= {"provider": provider, "head_node_type": fake.FAKE_HEAD_NODE_TYPE, "idle_timeout_minutes": 0.5}
+    config |= {"file_mounts": {}, "cluster_synced_files": []}
+    validate_config(config := prepare_config(config))
+    (file := Path.home() / "fake.json").write_text(json.dumps(config))
     # `ray up` also chooses the second version of the autoscaler.
     variables = {"RAY_FAKE_CLUSTER": "1", "RAY_enable_autoscaler_v2": "1", "AUTOSCALER_UPDATE_INTERVAL_S": "1"}
     variables["RAY_CLOUD_INSTANCE_ID"] = fake.FAKE_HEAD_NODE_ID
     start = ["start", "--head", "--num-cpus=0", "--include-dashboard=false", f"--object-store-memory={100 << 20}"]
     command = [Path(sys.executable).with_name("ray"), *start, f"--autoscaling-config={file}"]
     subprocess.run(command, env=os.environ | variables, stdout=subprocess.DEVNULL, check=True)
-    ray.init(GCS, logging_level="ERROR", log_to_driver=False)
+    return connected(RunOptions(address=GCS))
 
 
 def nodes(kind, alive=True):
     """Return the ids of the nodes of this type: those that are alive, or all that there have been."""
     import ray
 
-    found = (node for node in ray.nodes() if node["Labels"].get("ray.io/node-group") == kind)
-    return [node["NodeID"] for node in found if node["Alive"] or not alive]
+    offers = {node["NodeID"]: node["Resources"] for node in ray.nodes() if node["Alive"]}
+    SEEN.update({node: "gpu" if "GPU" in offer else "cpu" for node, offer in offers.items() if offer.get("CPU")})
+    return [node for node, its_kind in SEEN.items() if its_kind == kind and (node in offers or not alive)]
 
 
 def kill(node):
@@ -124,15 +130,15 @@ def scales_up_and_survives(kind, other):
 
 
 def as_written():
-    start_head(with_labels=True)
-    return all([scales_up_and_survives("cpu", "gpu"), scales_up_and_survives("gpu", "cpu")])
+    with cluster(with_labels=True):
+        return all([scales_up_and_survives("cpu", "gpu"), scales_up_and_survives("gpu", "cpu")])
 
 
 def control():
     print("as a control, CPU fits on node types without their labels", flush=True)
-    start_head(with_labels=False)
-    start_sweep("cpu")
-    until(lambda: nodes("gpu"), "a gpu node added")
+    with cluster(with_labels=False):
+        start_sweep("cpu")
+        until(lambda: nodes("gpu"), "a gpu node added")
     return True
 
 
@@ -141,6 +147,7 @@ def isolated(trial):
     with tempfile.TemporaryDirectory() as home:
         Path(home, "ray_bootstrap_config.yaml").write_text("{}")  # This keeps Ray from probing cloud metadata.
         variables = {"HOME": home, "RAY_TMPDIR": home, "RAY_AUTH_TOKEN": os.urandom(16).hex(), **QUIET, **LOOPBACK}
+        variables["RAY_SCHEDULER_EVENTS"] = "0"
         code = f"from {__spec__.name} import {trial.__name__} as trial; raise SystemExit(not trial())"
         command = [*ISOLATED, "sh", "-c", 'ip link set lo up && "$@"; exit $?', "sh", sys.executable, "-c", code]
         return subprocess.run(command, env=os.environ | variables, cwd=ROOT).returncode == 0

@@ -10,6 +10,7 @@ import pytest
 from pandas.testing import assert_frame_equal
 
 import causalarena
+from causalarena.cli import app
 
 HERE = ("--workers", 0, "--no-tracking", "--out", "out")
 
@@ -92,3 +93,12 @@ def test_commands_import_only_what_they_use(study, arguments, spared):
     imported = {line.rpartition("|")[2].strip() for line in done.stderr.splitlines()}
     assert "typer" in imported
     assert not imported & {spared, "ray", "mlflow", "torch", "sklearn", "xgboost"}
+
+
+def test_windows_is_refused_in_plain_words(monkeypatch):
+    with monkeypatch.context() as patch:
+        patch.setattr(sys, "platform", "win32")
+        with pytest.raises(causalarena.InfrastructureError, match="On Windows, install it inside WSL"):
+            app(["run", "quickstart"], standalone_mode=False)
+        with pytest.raises(causalarena.InfrastructureError, match="runs on Linux and macOS"):
+            causalarena.run("quickstart")

@@ -8,6 +8,7 @@ from pandas.testing import assert_frame_equal
 from ruamel.yaml import YAML
 
 import causalarena
+from causalarena.execution.placement import FOR_GPU_FITS, RESERVED_LABEL
 from causalarena.results.store import Store
 from tests.helpers.nodes import DASHBOARD, GCS, Nodes, can_isolate
 from tests.helpers.paths import ROOT
@@ -184,3 +185,6 @@ def test_the_cluster_file_passes_ray_s_validator_and_leaves_no_command_to_its_de
     assert config["auth_mode"] == "token"
     workers = {name: kind for name, kind in config["available_node_types"].items() if name != config["head_node_type"]}
     assert [(kind["min_workers"], "GPU" in kind["resources"]) for kind in workers.values()] == [(0, False), (0, True)]
+    assert [kind.get("labels") for kind in workers.values()] == [None, {RESERVED_LABEL: FOR_GPU_FITS}]
+    # The head's role has no right to look an image up.
+    assert all(kind["node_config"]["ImageId"].startswith("ami-") for kind in workers.values())

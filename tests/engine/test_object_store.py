@@ -1,6 +1,9 @@
 """Results in S3, against moto's server on loopback."""
 
 import shutil
+import threading
+import time
+from contextlib import nullcontext
 
 import pytest
 from pandas.testing import assert_frame_equal
@@ -8,7 +11,7 @@ from pandas.testing import assert_frame_equal
 import causalarena
 from causalarena import InfrastructureError, InputError
 from causalarena.errors import without_secrets
-from causalarena.results.store import Store
+from causalarena.results.store import Bucket, Store
 
 
 @pytest.fixture
@@ -49,6 +52,39 @@ def test_a_sweep_resumes_from_the_object_store_alone_and_heals_there(study, uri,
     with pytest.raises(InfrastructureError, match="cannot write to s3://absent/mine") as refusal:
         study.run(out=uri.replace("studies", "absent"))
     assert "hush" not in str(refusal.value)
+
+
+@pytest.mark.parametrize("ending", [None, KeyboardInterrupt, InfrastructureError])
+def test_fits_go_on_during_an_upload_and_the_run_waits_for_it_however_it_ends(study, uri, monkeypatch, ending):
+    write, append, appended, third = Bucket.write, Store.append, [], threading.Event()
+
+    def slow_write(bucket, name, data):
+        if name.startswith("fits/"):
+            assert third.wait(30), "the run waited for an upload"
+            time.sleep(0.1)
+            if ending is InfrastructureError and len(failures) < 1:
+                failures.append(name)
+                raise InfrastructureError("the store is gone")
+        write(bucket, name, data)
+
+    def counted(store, *arguments):
+        append(store, *arguments)
+        appended.append(store)
+        if len(appended) == 3:
+            third.set()
+            if ending is KeyboardInterrupt:
+                raise KeyboardInterrupt
+
+    failures = []
+    monkeypatch.setattr(Bucket, "write", slow_write)
+    monkeypatch.setattr(Store, "append", counted)
+    monkeypatch.setattr("causalarena.execution.blocks.TASK_SECONDS", 1e-9)  # one fit in each part
+    study.sweep(replicates=3)
+    with pytest.raises(ending) if ending else nullcontext():
+        assert study.run(out=uri).fits == 3
+    uploaded = sorted(name for name in Bucket(uri).names() if name.startswith("fits/"))
+    assert (len(uploaded), Store(uri).parts()) == (3 - len(failures), uploaded)
+    assert study.run(out=uri).fits_run == len(failures)
 
 
 def test_a_file_uri_is_a_folder_and_an_unknown_scheme_is_refused(study):

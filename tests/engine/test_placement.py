@@ -1,14 +1,19 @@
 """GPU placement, on logical GPUs: Ray schedules them as real ones, while torch stays on the CPU."""
 
+import os
 import threading
 
 import pytest
 import ray
 import torch
+from hypothesis import given
+from hypothesis import strategies as st
 
+import causalarena
 from causalarena import InfrastructureError
 from causalarena.execution import dispatch, placement
 from causalarena.execution.connection import local_ray
+from causalarena.execution.placement import FOR_GPU_FITS, RESERVED_LABEL, ReservedNode, Resources
 
 PROBE = """
     import os, time
@@ -69,6 +74,8 @@ def test_workers_stay_on_their_gpu_and_cpu_fits_see_none(probed, study):
         on_gpu, on_cpu = fits[fits.label == "gpu"], fits[fits.label == "cpu"]
         assert sorted(on_gpu.groupby("pid").visible.unique().map(list)) == [[0], [1]]
         assert set(on_cpu.visible) == {-1}
+        mixed = "[probe: {seconds: 0.3, label: gpu}, probe: {seconds: 0.3, gpus: 0, label: cpu}]"
+        assert most_at_once(probed(mixed, 6, workers=1, out=study.folder / "limited")) == 1
         assert set(probed("[probe]", 2, gpus="off", out=study.folder / "off").visible) == {-1}
         assert set(probed("[probe: {gpus: 4}]", 1, out=study.folder / "four").visible) <= {0.51, 1.5}
 
@@ -93,7 +100,7 @@ def test_requiring_a_gpu_on_a_machine_without_one_fails_at_once(probed, workers)
         probed("[probe]", 1, gpus="require", workers=workers)
 
 
-def test_requiring_a_gpu_waits_for_a_node_and_gives_up_if_none_comes(probed, caplog, monkeypatch):
+def test_a_gpu_node_is_waited_for_and_if_reserved_takes_no_cpu_fits(probed, study, caplog, monkeypatch):
     from ray.cluster_utils import Cluster
 
     cluster = Cluster()
@@ -106,10 +113,11 @@ def test_requiring_a_gpu_waits_for_a_node_and_gives_up_if_none_comes(probed, cap
                     probed("[probe]", 1, gpus="require", wait=1)
                 assert "Waiting up to 1 s" in caplog.text
                 # A node arrives once the run says that it is waiting.
-                patch.setattr(
-                    dispatch.logger, "warning", lambda said: "Waiting" in said and cluster.add_node(num_gpus=1)
-                )
+                node = {"num_cpus": 4, "num_gpus": 1, "labels": {RESERVED_LABEL: FOR_GPU_FITS}}
+                patch.setattr(dispatch.logger, "warning", lambda said: "Waiting" in said and cluster.add_node(**node))
                 assert list(probed("[probe]", 1, gpus="require", wait=60).visible) == [0]
+                fits = probed("[probe: {gpus: 0, seconds: 0.5}]", 4, out=study.folder / "cpu")
+                assert fits.pid.nunique() == 1
         finally:
             cluster.shutdown()
 
@@ -122,6 +130,47 @@ def test_waiting_for_a_gpu_that_others_hold_is_not_silent(probed, caplog, monkey
         threading.Timer(4, ray.kill, [holder]).start()
         assert list(probed("[probe]", 1).status) == ["ok"]
     assert "other work on this cluster" in caplog.text
+
+
+def test_a_reserved_node_offers_its_cores_only_to_tasks_with_a_gpu():
+    nodes = [Resources(0, 0), Resources(2, 0), ReservedNode(8, 1)]
+    assert [placement.most_cpus(nodes, gpus) for gpus in (0, 0.25, 2)] == [2, 8, 0]
+    assert [nodes[2].slots(need) for need in (Resources(1, 0), Resources(1, 0.25))] == [0, 4]
+
+
+def pools_with(*states):
+    pools = [dispatch.WorkerPool(Resources(1, 0), {}) for _ in states]
+    for pool, (slots, held) in zip(pools, states, strict=True):
+        pool.slots, pool.busy = slots, dict.fromkeys(range(held))
+    return pools
+
+
+@given(st.lists(st.tuples(st.integers(0, 40), st.integers(0, 9)), min_size=1, max_size=4), st.integers(0, 60))
+def test_pools_keep_what_they_hold_and_together_never_pass_the_limit(states, free):
+    pools, most = pools_with(*states), max(1, free + sum(held for _, held in states))
+    dispatch.set_limits(pools, most)
+    assert all(pool.limit >= pool.held() for pool in pools)
+    assert 0 < sum(pool.limit for pool in pools) <= most
+
+
+@pytest.mark.parametrize(("most", "limits"), [(None, [128, 8]), (100, [92, 8]), (6, [3, 3]), (1, [0, 1])])
+def test_workers_that_a_small_pool_cannot_use_go_to_a_large_one(most, limits):
+    dispatch.set_limits(pools := pools_with((64, 0), (4, 0)), most)
+    assert [pool.limit for pool in pools] == limits
+
+
+@pytest.mark.skipif(not hasattr(os, "sched_setaffinity"), reason="this system has no CPU affinity")
+def test_a_local_run_takes_only_the_cores_that_it_may_use(probed, study, monkeypatch, request):
+    def start(*_, num_cpus, **__):
+        raise RuntimeError(f"asked for {num_cpus} cores")
+
+    monkeypatch.setattr(ray, "init", start)
+    allowed = os.sched_getaffinity(0)
+    request.addfinalizer(lambda: os.sched_setaffinity(0, allowed))
+    os.sched_setaffinity(0, [min(allowed)])
+    with pytest.raises(InfrastructureError, match="asked for 1 cores"):
+        probed("[mean]", 1)
+    assert causalarena.dry_run(study.sweep(), out=study.out, workers=0).available == (1, 0)
 
 
 def test_torch_gets_the_threads_that_a_task_asked_for_and_then_its_own_back():

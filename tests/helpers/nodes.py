@@ -10,7 +10,6 @@ import signal
 import subprocess
 import sys
 from contextlib import suppress
-from pathlib import Path
 
 from causalarena.execution.connection import LOOPBACK, QUIET
 
@@ -32,8 +31,9 @@ class Nodes:
             made.mkdir()
         # This file keeps the dashboard from probing cloud metadata.
         (folder / "ray_bootstrap_config.yaml").write_text("{}")
-        path = f"{Path(sys.executable).parent}:{os.environ['PATH']}"
-        self.env = {"PATH": path, "HOME": str(folder), "COLUMNS": "80", **QUIET, **LOOPBACK}
+        # The `python` on the PATH is not the one that runs Ray.
+        (folder / "python").symlink_to(shutil.which("false"))
+        self.env = {"PATH": f"{folder}:{os.environ['PATH']}", "HOME": str(folder), "COLUMNS": "80", **QUIET, **LOOPBACK}
         setup = 'ip link set lo up && mount -t tmpfs none "$0" && exec "$@"'
         self._holder = subprocess.Popen(
             [*ISOLATED, "sh", "-c", setup, self.laptop, sys.executable, __file__],

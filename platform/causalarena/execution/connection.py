@@ -26,6 +26,8 @@ QUIET = {
 }
 # Despite its name this works on Linux: no route look-up towards 8.8.8.8, and loopback as the node's address.
 LOOPBACK = {"RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER": "0"}
+NOTICES = ("A worker died or was killed", "There are tasks with infeasible resource requests")
+"""Ray's notices that are not shown. A fit's row says more than the first, and a full cluster repeats the second."""
 
 
 @contextmanager
@@ -105,9 +107,7 @@ def ray_session(connect: Callable[[], object]) -> Iterator[None]:
     with ExitStack() as stack:
         stack.enter_context(environment(QUIET))
         stack.enter_context(patch.object(ray_constants, "RAY_ENABLE_UV_RUN_RUNTIME_ENV", False))
-        stack.enter_context(
-            patch.object(worker, "print_to_stdstream", _without_death_notices(worker.print_to_stdstream))
-        )
+        stack.enter_context(patch.object(worker, "print_to_stdstream", _without_notices(worker.print_to_stdstream)))
         stack.callback(ray.shutdown)
         on_terminate = signal.getsignal(signal.SIGTERM)
         connect()
@@ -116,11 +116,9 @@ def ray_session(connect: Callable[[], object]) -> Iterator[None]:
         yield
 
 
-def _without_death_notices(show: Callable[..., None]) -> Callable[..., None]:
-    """Filter out Ray's notice that a worker died, since the stored row of the fit says more."""
-
+def _without_notices(show: Callable[..., None]) -> Callable[..., None]:
     def filtered(message: dict, *args: Any, **kwargs: Any) -> None:
-        if not (message.get("pid") == "raylet" and "A worker died or was killed" in "".join(message["lines"])):
+        if not (message.get("pid") == "raylet" and any(text in "".join(message["lines"]) for text in NOTICES)):
             show(message, *args, **kwargs)
 
     return filtered

@@ -30,6 +30,8 @@ from causalarena.plugins.modules import (
 )
 
 BOOKKEEPING = ("__", "_abc_", "model_config")
+ANNOTATE = ("__annotate__", "__annotate_func__")
+"""From Python 3.14, a class holds its annotations as a function. They are no part of the hash in any version."""
 
 
 @dataclass(frozen=True)
@@ -167,7 +169,7 @@ def _class_parts(defined: type) -> list[Any]:
     members = {
         name: member
         for name, member in vars(defined).items()
-        if isinstance(member, FunctionType) or not name.startswith(BOOKKEEPING)
+        if (isinstance(member, FunctionType) and name not in ANNOTATE) or not name.startswith(BOOKKEEPING)
         if not isinstance(member, MemberDescriptorType)
     }
     private = getattr(defined, "__private_attributes__", {})
