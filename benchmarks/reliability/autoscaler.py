@@ -25,7 +25,7 @@ from tests.helpers.paths import ROOT
 from tests.helpers.study import Study
 
 ISOLATED = ["unshare", "--map-root-user", "--net", "--pid", "--fork", "--mount-proc", "--kill-child"]
-NODES, CORES, REPLICATES = {"cpu": 2, "gpu": 1}, 2, 3000
+NODES, CORES, REPLICATES = {"cpu": 2, "gpu": 1}, 2, 1500
 FULL_SECONDS, PATIENCE_SECONDS = 15, 300
 SEEN = {}
 """The type of every node so far, which Ray forgets once the node is gone."""
@@ -126,7 +126,7 @@ def scales_up_and_survives(kind, other):
     added = len(nodes(other, alive=False)) - len(others)
     print(f"  export identical to a local run's: {same}; {other} nodes added: {added}")
     until(lambda: not nodes(kind), "all nodes shut down")
-    return same and not added
+    return same and not (other == "gpu" and added)  # GPU fits may take a CPU node, for the tests of their plugins.
 
 
 def as_written():

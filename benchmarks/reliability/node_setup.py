@@ -17,9 +17,7 @@ from ruamel.yaml import YAML
 
 from tests.helpers.paths import ROOT
 
-WORKS = (
-    """ray --version && python -c 'import torch, xgboost; print("torch", torch.__version__)' && causalarena --version"""
-)
+WORKS = "ray --version && causalarena --version && python -c 'import torch, xgboost; print(torch.__version__)'"
 
 
 def commands_by_node_type():

@@ -106,9 +106,10 @@ def test_a_gpu_node_is_waited_for_and_if_reserved_takes_no_cpu_fits(probed, stud
     cluster = Cluster()
     with monkeypatch.context() as patch:  # so that local_ray's quiet settings also hold for the nodes
         start = ray.init
-        patch.setattr(ray, "init", lambda *_, **__: (cluster.add_node(num_cpus=1), start(cluster.address)))
+        patch.setattr(ray, "init", lambda *_, **__: (cluster.add_node(num_cpus=0), start(cluster.address)))
         try:
             with local_ray(cpus=1):
+                cpu_node = cluster.add_node(num_cpus=1)
                 with pytest.raises(InfrastructureError, match=r"no node with 0\.25 GPU and 1 CPU came within 1 s"):
                     probed("[probe]", 1, gpus="require", wait=1)
                 assert "Waiting up to 1 s" in caplog.text
@@ -116,8 +117,11 @@ def test_a_gpu_node_is_waited_for_and_if_reserved_takes_no_cpu_fits(probed, stud
                 node = {"num_cpus": 4, "num_gpus": 1, "labels": {RESERVED_LABEL: FOR_GPU_FITS}}
                 patch.setattr(dispatch.logger, "warning", lambda said: "Waiting" in said and cluster.add_node(**node))
                 assert list(probed("[probe]", 1, gpus="require", wait=60).visible) == [0]
-                fits = probed("[probe: {gpus: 0, seconds: 0.5}]", 4, out=study.folder / "cpu")
-                assert fits.pid.nunique() == 1
+                cluster.remove_node(cpu_node)
+                patch.setattr(dispatch.logger, "warning", lambda said: None)
+                assert len(probed("[probe]", 1, wait=1, out=study.folder / "gpu")) == 1
+                with pytest.raises(InfrastructureError, match="no node with 1 CPU came"):
+                    probed("[mean]", 1, wait=1, out=study.folder / "cpu")
         finally:
             cluster.shutdown()
 

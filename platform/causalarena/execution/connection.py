@@ -47,11 +47,12 @@ def connected(options: RunOptions) -> Iterator[bool]:
             yield False
 
 
-def nodes() -> list[Resources]:
+def nodes(anywhere: bool = False) -> list[Resources]:
+    """Return what each node offers. With `anywhere`, none counts as reserved."""
     import ray
 
     def offer(node: dict) -> Resources:
-        kind = ReservedNode if node["Labels"].get(RESERVED_LABEL) == FOR_GPU_FITS else Resources
+        kind = Resources if anywhere or node["Labels"].get(RESERVED_LABEL) != FOR_GPU_FITS else ReservedNode
         return kind(node["Resources"].get("CPU", 0), node["Resources"].get("GPU", 0))
 
     return [offer(node) for node in ray.nodes() if node["Alive"]]

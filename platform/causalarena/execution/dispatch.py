@@ -48,8 +48,6 @@ class WorkerPool:
         self.limit = 0
         """How many workers the pool may hold."""
         self._options = {"num_cpus": need.cpus, "num_gpus": need.gpus, **options}
-        if not need.gpus:
-            self._options["label_selector"] = {RESERVED_LABEL: f"!{FOR_GPU_FITS}"}
         # Ray's own retries would hide which fit is at fault, and are unlimited after a memory kill.
         self._work = ray.remote(max_retries=0, **self._options)(work)
         self.busy: dict[Any, Any] = {}
@@ -157,20 +155,26 @@ class RaySession:
 
     nodes = staticmethod(nodes)
 
-    def run(self, backlogs: dict[Resources, Backlog]) -> Generator[list[Outcome], None, None]:
+    def run(self, backlogs: dict[Resources, Backlog], anywhere: bool) -> Generator[list[Outcome], None, None]:
+        """With `anywhere`, tasks that need no GPU may use the nodes that are reserved for GPU fits."""
+        options = self._ray_options
+        on_cpus = options if anywhere else options | {"label_selector": {RESERVED_LABEL: f"!{FOR_GPU_FITS}"}}
         try:
             with ExitStack() as stack:
-                pools = {(GpuPool if n.gpus else WorkerPool)(n, self._ray_options): b for n, b in backlogs.items()}
+                pools = {GpuPool(n, options) if n.gpus else WorkerPool(n, on_cpus): b for n, b in backlogs.items()}
                 for pool in pools if self._stays_connected else ():  # Otherwise Ray ends the tasks as we leave.
                     stack.callback(pool.shutdown)
-                yield from _Dispatcher(pools, self, Recovery(self.timeout, self._ray_options)).run()
+                yield from _Dispatcher(pools, self, Recovery(self.timeout, options), anywhere).run()
         except (ConnectionError, RayError) as error:
             raise InfrastructureError(f"Ray failed: {describe(error)}. Finished fits are kept.") from error
 
 
 class _Dispatcher:
-    def __init__(self, backlogs: dict[WorkerPool, Backlog], session: RaySession, recovery: Recovery) -> None:
+    def __init__(
+        self, backlogs: dict[WorkerPool, Backlog], session: RaySession, recovery: Recovery, anywhere: bool
+    ) -> None:
         self.backlogs, self.session, self.recovery, self.wait = backlogs, session, recovery, session.options.wait
+        self.anywhere = anywhere
         self.tasks: dict[Any, tuple[list[Block], str]] = {}
         self.whole_nodes: dict[Any, float] = {}
         self.failed_starts = 0
@@ -237,7 +241,7 @@ class _Dispatcher:
 
     def survey(self) -> None:
         """Follow the cluster's size, say when the run is waiting for a node, and give up if none comes."""
-        self.nodes, self.surveyed = nodes(), (now := monotonic())
+        self.nodes, self.surveyed = nodes(self.anywhere), (now := monotonic())
         slots = {pool: sum(node.slots(pool.need) for node in self.nodes) for pool in self.backlogs}
         aim = max(TASK_SECONDS, max(slots.values(), default=0) / TASKS_PER_SECOND)
         largest = most_cpus(self.nodes, gpus=0)
@@ -257,6 +261,8 @@ class _Dispatcher:
                 raise InfrastructureError(
                     f"no node with {pool.need} came within {self.wait:g} s. Finished fits are kept."
                 )
-        if not (self.unschedulable_since or self.tasks) and now - self.last_news > BUSY_NOTICE_SECONDS:
+        if self.unschedulable_since:
+            self.last_news = now
+        elif not self.tasks and now - self.last_news > BUSY_NOTICE_SECONDS:
             self.last_news = now
             logger.warning("Waiting for a GPU: other work on this cluster holds them all, or the cores beside them.")

@@ -172,7 +172,10 @@ class OnRay(Executor):
         return self._started().nodes()
 
     def _run(self, backlogs: dict[Resources, Backlog]) -> Batches:
-        return self._started().run(backlogs)
+        # Trials run on CPUs, but a sweep of GPU fits should not need a CPU node just for those.
+        wants_gpu = any(each.gpus for each in (*self.sweep.methods, *(cell.scenario for cell in self.sweep.cells)))
+        is_trial = all(backlog.is_trial for backlog in backlogs.values())
+        return self._started().run(backlogs, anywhere=is_trial and wants_gpu and self.options.gpus != "off")
 
 
 def executor_for(sweep: Sweep, options: RunOptions) -> Executor:
