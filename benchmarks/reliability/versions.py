@@ -16,7 +16,17 @@ PINNED = ["--constraint", ROOT / "constraints.txt"]
 # Only the libraries that we name are taken at their lowest. Many of theirs have no lower bound that could work.
 LOWEST = ["--resolution", "lowest-direct", "--only-binary", ":all:"]
 ENVIRONMENTS = {"lowest": (OLDEST, LOWEST), "oldest": (OLDEST, PINNED), "newest": (NEWEST, PINNED)}
-QUICK_TESTS = []
+QUICK_TESTS = {
+    "before_after": ["grid_learner"],
+    "built_ins": ["pinned_data"],
+    "cli": ["command_line", "repeated_options"],
+    "dashboards": ["csv_output", "paper_tables"],
+    "engine": ["connection", "contract", "designs", "plugin_loading", "staleness", "store", "sweep_files"],
+    "own_data": ["delimited", "estimate_before_after", "formats"],
+    "scoring": ["other_software", "scoring"],
+    "survival": ["survival_models", "visits"],
+}
+"""The quicker test files, by folder. With the quickstart they use every library but torch."""
 
 
 def works(name, python, versions):
@@ -41,7 +51,8 @@ def works(name, python, versions):
             # The tools for testing come last and move no library, so that a missing dependency shows above.
             (kept := Path(folder, "kept.txt")).write_text(installed)
             install(*(PINNED if versions is PINNED else ["--constraint", kept]), "--editable", f"{ROOT}[dev]")
-            subprocess.run([env / "bin/pytest", "--quiet", *QUICK_TESTS], cwd=ROOT, check=True)
+            files = [f"tests/{place}/test_{file}.py" for place, files in QUICK_TESTS.items() for file in files]
+            subprocess.run([env / "bin/pytest", "--quiet", "--tb=short", *files], cwd=ROOT, check=True)
         except (AssertionError, subprocess.CalledProcessError) as error:
             print(f"{name}: missed: {error!r}", flush=True)
             return False
@@ -49,4 +60,5 @@ def works(name, python, versions):
 
 
 if __name__ == "__main__":
-    sys.exit(not all([works(name, *ENVIRONMENTS[name]) for name in sys.argv[1:] or ENVIRONMENTS]))
+    met = [works(name, *ENVIRONMENTS[name]) for name in sys.argv[1:] or ENVIRONMENTS]
+    sys.exit(not all(met))

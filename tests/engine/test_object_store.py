@@ -24,6 +24,7 @@ def uri(monkeypatch, tmp_path):
     server = ThreadedMotoServer("127.0.0.1", 0, verbose=False)
     server.start()
     endpoint = "{}:{}".format(*server.get_host_and_port())
+    requests.post(f"http://{endpoint}/moto-api/reset", timeout=10).raise_for_status()
     requests.put(f"http://{endpoint}/studies", timeout=10).raise_for_status()
     yield f"s3://key:hush@studies/mine?scheme=http&region=us-east-1&endpoint_override={endpoint}"
     server.stop()
@@ -62,8 +63,7 @@ def test_fits_go_on_during_an_upload_and_the_run_waits_for_it_however_it_ends(st
         if name.startswith("fits/"):
             assert third.wait(30), "the run waited for an upload"
             time.sleep(0.1)
-            if ending is InfrastructureError and len(failures) < 1:
-                failures.append(name)
+            if failing.acquire(blocking=False):
                 raise InfrastructureError("the store is gone")
         write(bucket, name, data)
 
@@ -75,7 +75,7 @@ def test_fits_go_on_during_an_upload_and_the_run_waits_for_it_however_it_ends(st
             if ending is KeyboardInterrupt:
                 raise KeyboardInterrupt
 
-    failures = []
+    failing = threading.Semaphore(failures := int(ending is InfrastructureError))
     monkeypatch.setattr(Bucket, "write", slow_write)
     monkeypatch.setattr(Store, "append", counted)
     monkeypatch.setattr("causalarena.execution.blocks.TASK_SECONDS", 1e-9)  # one fit in each part
@@ -83,8 +83,8 @@ def test_fits_go_on_during_an_upload_and_the_run_waits_for_it_however_it_ends(st
     with pytest.raises(ending) if ending else nullcontext():
         assert study.run(out=uri).fits == 3
     uploaded = sorted(name for name in Bucket(uri).names() if name.startswith("fits/"))
-    assert (len(uploaded), Store(uri).parts()) == (3 - len(failures), uploaded)
-    assert study.run(out=uri).fits_run == len(failures)
+    assert (len(uploaded), Store(uri).parts()) == (3 - failures, uploaded)
+    assert study.run(out=uri).fits_run == failures
 
 
 def test_a_file_uri_is_a_folder_and_an_unknown_scheme_is_refused(study):

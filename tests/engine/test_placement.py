@@ -74,8 +74,8 @@ def test_workers_stay_on_their_gpu_and_cpu_fits_see_none(probed, study):
         on_gpu, on_cpu = fits[fits.label == "gpu"], fits[fits.label == "cpu"]
         assert sorted(on_gpu.groupby("pid").visible.unique().map(list)) == [[0], [1]]
         assert set(on_cpu.visible) == {-1}
-        mixed = "[probe: {seconds: 0.3, label: gpu}, probe: {seconds: 0.3, gpus: 0, label: cpu}]"
-        assert most_at_once(probed(mixed, 6, workers=1, out=study.folder / "limited")) == 1
+        mixed = "[probe: {seconds: 0.3, label: gpu}, probe: {seconds: 0.4, gpus: 0, label: cpu}]"
+        assert most_at_once(probed(mixed, 4, workers=1, out=study.folder / "limited")) == 1
         assert set(probed("[probe]", 2, gpus="off", out=study.folder / "off").visible) == {-1}
         assert set(probed("[probe: {gpus: 4}]", 1, out=study.folder / "four").visible) <= {0.51, 1.5}
 

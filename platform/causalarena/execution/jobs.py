@@ -79,10 +79,13 @@ class Job:
         self.message = ""
 
     def start(self, bundle: Path) -> None:
+        from ray._private.ray_constants import WORKER_PROCESS_SETUP_HOOK_ENV_VAR as SETUP_HOOK
+
         for chatty in ("ray.dashboard.modules.dashboard_sdk", "ray._private.runtime_env.packaging"):
             logging.getLogger(chatty).setLevel(logging.ERROR)
         (bundle / "find_python.py").write_text(FIND_PYTHON)
-        runtime = {"working_dir": str(bundle), "env_vars": QUIET, "worker_process_setup_hook": "find_python.find"}
+        # The public option worker_process_setup_hook reaches only the job's workers.
+        runtime = {"working_dir": str(bundle), "env_vars": QUIET | {SETUP_HOOK: "find_python.find"}}
         with self._asking():
             self._client.submit_job(
                 entrypoint=f"{ENTRY_POINT} {self.name}", submission_id=self.name, runtime_env=runtime
