@@ -19,14 +19,14 @@ ENVIRONMENTS = {"lowest": (OLDEST, LOWEST), "oldest": (OLDEST, PINNED), "newest"
 QUICK_TESTS = {
     "before_after": ["grid_learner"],
     "built_ins": ["pinned_data"],
-    "cli": ["command_line", "repeated_options"],
     "dashboards": ["csv_output", "paper_tables"],
-    "engine": ["connection", "contract", "designs", "plugin_loading", "staleness", "store", "sweep_files"],
-    "own_data": ["delimited", "estimate_before_after", "formats"],
+    "engine": ["connection", "plugin_loading", "reuse", "store", "sweep_files"],
+    "own_data": ["delimited", "formats"],
+    "point": ["peers"],
     "scoring": ["other_software", "scoring"],
-    "survival": ["survival_models", "visits"],
+    "survival": ["survival_models"],
 }
-"""The quicker test files, by folder. With the quickstart they use every library but torch."""
+"""The quicker test files that lean most on Python itself and on the libraries, by folder."""
 
 
 def works(name, python, versions):
@@ -43,14 +43,15 @@ def works(name, python, versions):
             call("uv", "venv", "--quiet", "--python", python, env)
             install(*versions, "--requirements", ROOT / "pyproject.toml")
             install("--no-deps", "--editable", ROOT)
-            installed = call("uv", "pip", "freeze", "--quiet", "--python", env, "--exclude-editable")
-            print(f"{name}: {call(env / 'bin/python', '--version').strip()}, with {' '.join(installed.split())}")
             assert "under-covers" in call(env / "bin/causalarena", "run", "quickstart")
             assert "4000 fits ran, and 0 failed" in call(env / "bin/python", ROOT / "examples/notebook.py")
-            print(f"{name}: the quickstart and the notebook ran", flush=True)
-            # The tools for testing come last and move no library, so that a missing dependency shows above.
+            # The extras come last, so that a missing dependency shows above. The tools for testing move no library.
+            install(*versions, "--requirements", ROOT / "pyproject.toml", "--extra", "peers")
+            installed = call("uv", "pip", "freeze", "--quiet", "--python", env, "--exclude-editable")
             (kept := Path(folder, "kept.txt")).write_text(installed)
             install(*(PINNED if versions is PINNED else ["--constraint", kept]), "--editable", f"{ROOT}[dev]")
+            print(f"{name}: {call(env / 'bin/python', '--version').strip()}, with {' '.join(installed.split())}")
+            print(f"{name}: the quickstart and the notebook ran", flush=True)
             files = [f"tests/{place}/test_{file}.py" for place, files in QUICK_TESTS.items() for file in files]
             subprocess.run([env / "bin/pytest", "--quiet", "--tb=short", *files], cwd=ROOT, check=True)
         except (AssertionError, subprocess.CalledProcessError) as error:
