@@ -24,12 +24,14 @@ from causalarena.execution.connection import QUIET, TOKEN_ADVICE
 from causalarena.execution.kept import save_copies
 from causalarena.execution.options import VIEW_OPTIONS, RunOptions, takes_options
 from causalarena.execution.run import JOB_RECORD, SweepSource, job_advice, opened, run_missing, with_views
+from causalarena.execution.views import LiveViews
 from causalarena.plugins.discovery import Registry
 from causalarena.plugins.hashing import digest
 from causalarena.plugins.modules import importing_as_of
 from causalarena.plugins.shipping import Input, Shipment, packed, packing
 from causalarena.results.results import Results
 from causalarena.results.store import MANIFEST, FolderBusy, Store, merge_parts
+from causalarena.results.tracking import check_tracking_uri
 from causalarena.sweep.loading import Sweep
 
 ENTRY_POINT = '"$CAUSALARENA_PYTHON" -m causalarena.execution.jobs'
@@ -183,6 +185,7 @@ def attach(out: str | Path, **keywords: Any) -> Results:
     causalarena.errors.InputError: no job is waiting to be fetched into results/other
     """
     options, store = RunOptions(**keywords), Store(out)
+    check_tracking_uri(options.tracking_uri)
     job = _job_of(store)
     with store.writing():
         return _follow_to_the_end(job, store, options, Registry().measures())
@@ -257,7 +260,8 @@ def _start(job: Job, sweep: Sweep, store: Store, options: RunOptions, asked: str
 
 
 def _follow_to_the_end(job: Job, store: Store, options: RunOptions, measures: Sequence[Measure]) -> Results:
-    status, log = _follow(job, store, aloud=True)
+    with LiveViews(store, options, measures, in_thread=True):
+        status, log = _follow(job, store, aloud=True)
     if status != "SUCCEEDED":
         cause = "was stopped" if status == "STOPPED" else f"failed: {_last_words(log, job.message)}"
         raise InfrastructureError(f"the job {cause.rstrip('.')}. What it finished is in {store}; submit resumes.")

@@ -66,7 +66,7 @@ class Plasmode(Scenario[Point]):
         kinds = {"treated units": data.treated, "untreated units": ~data.treated}
         kinds |= {"outcomes of 1": data.outcome == 1, "outcomes of 0": data.outcome == 0} if data.binary else {}
         for name, rows in kinds.items():
-            if (count := np.count_nonzero(rows)) < FEWEST_UNITS:
+            if (count := int(rows.sum())) < FEWEST_UNITS:
                 raise InputError(f"{self.file} has {count} {name}, and fitting a generator takes {FEWEST_UNITS}")
             if (count := len(np.unique(group[rows]))) < FOLDS:
                 raise InputError(f"{self.file} has {name} in {count} clusters, and fitting a generator takes {FOLDS}")
@@ -197,7 +197,7 @@ def _shift(log_odds: np.ndarray, baseline: np.ndarray, effect: float | None) -> 
         return 0
     if not 0 < (risk := baseline.mean() + effect) < 1:
         raise InputError(f"the untreated risk is {baseline.mean():.3g}, so an effect of {effect} is impossible")
-    return brentq(lambda shift: expit(log_odds + shift).mean() - risk, -700 - log_odds.max(), 700 - log_odds.min())
+    return brentq(lambda shift: expit(log_odds + shift).mean() - risk, -50 - log_odds.max(), 50 - log_odds.min())
 
 
 def _correlation(residuals: np.ndarray, cluster: np.ndarray, share: float | None) -> float:
