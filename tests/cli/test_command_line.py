@@ -10,7 +10,6 @@ import pytest
 from pandas.testing import assert_frame_equal
 
 import causalarena
-from causalarena.cli import app
 
 HERE = ("--workers", 0, "--no-tracking", "--out", "out")
 
@@ -96,9 +95,9 @@ def test_commands_import_only_what_they_use(study, arguments, spared):
 
 
 def test_windows_is_refused_in_plain_words(monkeypatch):
-    with monkeypatch.context() as patch:
+    code = "import sys; sys.modules['fcntl'] = None; from causalarena.cli import main; sys.platform = 'win32'; main()"
+    done = subprocess.run([sys.executable, "-c", code, "run", "quickstart"], capture_output=True, text=True)
+    assert (done.returncode, done.stderr.count("\n"), "inside WSL" in done.stderr) == (3, 1, True), done.stderr
+    with monkeypatch.context() as patch, pytest.raises(causalarena.InfrastructureError, match="on Linux and macOS"):
         patch.setattr(sys, "platform", "win32")
-        with pytest.raises(causalarena.InfrastructureError, match="On Windows, install it inside WSL"):
-            app(["run", "quickstart"], standalone_mode=False)
-        with pytest.raises(causalarena.InfrastructureError, match="runs on Linux and macOS"):
-            causalarena.run("quickstart")
+        causalarena.run("quickstart")

@@ -33,7 +33,6 @@ def about(
     _: Annotated[bool, Option("--version", callback=_show_version, is_eager=True, help="Show the version.")] = False,
 ) -> None:
     """Find out which causal estimator to trust, by simulation against a known truth."""
-    refuse_windows()
 
 
 class _ToStandardError(logging.Handler):
@@ -53,6 +52,7 @@ def main() -> None:
     if isinstance(sys.stdout, io.TextIOWrapper):
         sys.stdout.reconfigure(encoding="utf-8")
     try:
+        refuse_windows()
         try:
             app(prog_name="causalarena")
         finally:
