@@ -17,7 +17,7 @@ from causalarena.environment import environment
 from causalarena.execution.connection import local_ray
 from causalarena.results.store import Store
 
-WORKERS, FITS, FIT_SECONDS, DELAY_SECONDS = 8, 240, 1.0, 0.1
+WORKERS, FITS, FIT_SECONDS, DELAY_SECONDS = 4, 60, 1.0, 0.1
 
 
 class Sleeping(Mean):
