@@ -173,7 +173,7 @@ class OnRay(Executor):
 
     def _run(self, backlogs: dict[Resources, Backlog]) -> Batches:
         # Trials run on CPUs, but a sweep of GPU fits should not need a CPU node just for those.
-        wants_gpu = any(each.gpus for each in (*self.sweep.methods, *(cell.scenario for cell in self.sweep.cells)))
+        wants_gpu = any(each.gpus for each in self.sweep.methods) or any(c.scenario.gpus for c in self.sweep.cells)
         is_trial = all(backlog.is_trial for backlog in backlogs.values())
         return self._started().run(backlogs, anywhere=is_trial and wants_gpu and self.options.gpus != "off")
 
