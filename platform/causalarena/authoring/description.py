@@ -20,7 +20,7 @@ from causalarena.base import Estimator, Plugin, Scenario
 from causalarena.errors import InputError, unknown
 from causalarena.plugins.discovery import KINDS, Registry, can_meet, expected_bias, kind_of, problem_type, takes_data
 from causalarena.problems.base import Problem
-from causalarena.sweep.document import Document, bundled_sweeps
+from causalarena.sweep.document import bundled_sweeps
 from causalarena.sweep.learners import in_brief, is_learner
 from causalarena.sweep.loading import Settings, load_plugins, precision_targets
 from causalarena.sweep.parameters import plain
@@ -243,7 +243,7 @@ def list_plugins(plugins: Sequence[str | Path] = ()) -> pd.DataFrame:
     'sweep'
     """
     rows = []
-    with load_plugins(Document({}), list(plugins)) as registry:
+    with load_plugins(list(plugins)) as registry:
         for kind in KINDS:
             sound, faults = registry.sound(kind)
             for fault in faults:
@@ -270,7 +270,7 @@ def describe(name: str, plugins: Sequence[Any] = (), *, kind: str | None = None)
     """
     if kind not in (None, *KINDS):
         raise InputError(unknown("kind", kind, KINDS))
-    with load_plugins(Document({}), list(plugins)) as registry:
+    with load_plugins(list(plugins)) as registry:
         plugin, *others = [registry.find(kind, name)] if kind else registry.named(name)
         if others:
             raise InputError(f"a scenario and an estimator are both named {name!r}; choose one with --kind")
@@ -286,5 +286,5 @@ def sweep_schema(plugins: Sequence[Any] = ()) -> dict[str, Any]:
     >>> sweep_schema()["required"]
     ['replicates', 'scenarios', 'estimators']
     """
-    with load_plugins(Document({}), list(plugins)) as registry:
+    with load_plugins(list(plugins)) as registry:
         return schema_of(registry)

@@ -29,7 +29,6 @@ from causalarena.plugins.hashing import RELOCATED
 from causalarena.plugins.shipping import Input, relocating
 from causalarena.records import UNFINISHED, Design, Kept, Row, Variant
 from causalarena.results.store import Store
-from causalarena.sweep.document import Document
 from causalarena.sweep.grid import Cell, Method, hash_of, with_inputs
 from causalarena.sweep.loading import load_plugins
 from causalarena.sweep.parameters import parameters_of, parts_of, paths_in, rebuilt, with_paths
@@ -104,14 +103,14 @@ def replay(
     variants = {"scenario": stored.cell, "estimator": stored.method}
     files = plugin_files(stored.design, Path(os.path.expanduser(folder)), sources)
     with ExitStack() as stack:
-        registry = stack.enter_context(load_plugins(Document({}), [*sources, *files]))
+        registry = stack.enter_context(load_plugins([*sources, *files]))
         lacking = [f"{kind} {v.name}" for kind, v in variants.items() if v.name not in registry.names(kind)]
         if kept and lacking and kept.classes.keys() >= set(lacking):
             stack.close()
             named = {Path(file).name for file in sources if isinstance(file, str | Path)}
             stack.enter_context(kept_code(store, kept))
             files = [store.folder / file for file in kept.plugins if Path(file).name not in named]
-            registry = stack.enter_context(load_plugins(Document({}), [*sources, *files]))
+            registry = stack.enter_context(load_plugins([*sources, *files]))
             for kind in (kind for kind, variant in variants.items() if variant.name not in registry.names(kind)):
                 registry.add(kept_class(store, kept, kind, variants[kind].name))
         for file in files:

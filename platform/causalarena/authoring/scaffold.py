@@ -16,7 +16,7 @@ from causalarena.base import Plugin
 from causalarena.errors import InputError, unknown
 from causalarena.plugins.discovery import GROUPS, Registry, can_meet
 from causalarena.plugins.modules import ENGINE, locate
-from causalarena.sweep.document import Document, bundled_sweeps
+from causalarena.sweep.document import bundled_sweeps
 from causalarena.sweep.loading import load_plugins
 
 PACKAGE_TEMPLATES = Path(__file__).with_name("templates")
@@ -43,7 +43,7 @@ def new(
     if kind == "package" and plugins:
         raise InputError("a package cannot rely on plugin files; install the problem first")
     root = Path(os.path.expanduser(out))
-    with load_plugins(Document({}), list(plugins)) as registry:
+    with load_plugins(list(plugins)) as registry:
         found, module = registry.find("problem", problem), _module_name(name, registry)
         if kind == "package":
             texts = _package(name, module, found, registry)

@@ -34,12 +34,11 @@ def estimate(
     context: typer.Context, words: Annotated[list[str] | None, Argument()] = None, files: Files = None
 ) -> None:
     """Apply estimators to your own table."""
-    from causalarena.sweep.document import Document
     from causalarena.sweep.loading import load_plugins
 
     name, *rest = words or [""]
     with plugins_print_to_stderr():
-        registry = context.with_resource(load_plugins(Document({}), files or []))
+        registry = context.with_resource(load_plugins(files or []))
         asks_help = not name or name.startswith("-")
         problems: list[Any] = registry.sound("problem")[0] if asks_help else [registry.find("problem", name)]
     if asks_help:

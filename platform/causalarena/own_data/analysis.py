@@ -87,7 +87,7 @@ def estimate(
     resampling = Bootstrap(bootstrap, level, seed, RunOptions(workers=workers, gpus=gpus), progress)
     effects_file, report_file = _output_files(table, effects, report)
     files = [plugins] if isinstance(plugins, str | Path) else list(plugins)
-    with load_plugins(Document({}), files) as registry, collected_warnings() as said:
+    with load_plugins(files) as registry, collected_warnings() as said:
         problem = _problem(problem, options, registry)
         choices = _choose(estimators, settings or {}, type(problem), seed, registry)
         names = listed([*listed(covariates), *listed(categorical)])

@@ -17,7 +17,6 @@ from causalarena.results.imported import Layout, SourceFits, read_fits
 from causalarena.results.results import REPORT, Results, read_folder, with_measures
 from causalarena.results.store import Store
 from causalarena.results.tracking import Server, free_port, track
-from causalarena.sweep.document import Document
 from causalarena.sweep.loading import load_plugins, own_measures
 from causalarena.tables import Columns, Source
 from causalarena.tables.formats import EXTENSIONS, file_and_sheet
@@ -101,7 +100,7 @@ def load(
 
 
 def _measures_in(plugins: Sequence[Any]) -> list[Measure]:
-    with load_plugins(Document({}), [plugins] if isinstance(plugins, str | Path | type) else list(plugins)) as registry:
+    with load_plugins([plugins] if isinstance(plugins, str | Path | type) else list(plugins)) as registry:
         return own_measures(registry)
 
 

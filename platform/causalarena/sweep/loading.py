@@ -152,13 +152,17 @@ def load_sweep(source: str | Path | Mapping[str, Any] | None, overrides: Mapping
 @contextmanager
 def load_document(document: Document, inputs: Mapping[Path, Input]) -> Iterator[Sweep]:
     settings = validate(Settings, document.content, "key", document.fault)
-    with load_plugins(document, settings.plugins) as registry:
+    with load_plugins(settings.plugins, document) as registry:
         yield _build(document, settings, registry, inputs)
 
 
 @contextmanager
-def load_plugins(document: Document, plugins: list[Any]) -> Iterator[Registry]:
-    """Yield a registry of the installed plugins and of those in the given files and classes."""
+def load_plugins(plugins: Sequence[Any], document: Document | None = None) -> Iterator[Registry]:
+    """Yield a registry of the installed plugins and of those in the given files and classes.
+
+    `document` is the sweep that lists them, if there is one.
+    """
+    document = document or Document({})
     paths = _files(document, plugins)
     files = list(paths.values())
     registry = Registry()
@@ -176,7 +180,7 @@ def load_plugins(document: Document, plugins: list[Any]) -> Iterator[Registry]:
         yield registry
 
 
-def _files(document: Document, plugins: list[Any]) -> dict[int, Path]:
+def _files(document: Document, plugins: Sequence[Any]) -> dict[int, Path]:
     return {i: document.resolve("plugins", p) for i, p in enumerate(plugins) if isinstance(p, str | Path)}
 
 
