@@ -6,6 +6,7 @@ Both are stored with the results, and need no plugin code.
 import json
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
+from functools import cached_property
 from itertools import product
 from typing import Any, NamedTuple
 
@@ -92,6 +93,45 @@ class Kept:
 
 
 @dataclass(frozen=True)
+class Finding:
+    """What a search found for one method and estimand."""
+
+    method: int
+    estimand: str
+    text: str
+    """The result in a line, which says where the trouble is."""
+    cell: int | None = None
+    """The worst cell. There is none if the method has no value of the measure."""
+    rival: int | None = None
+    confirmed: bool = False
+    p_value: float | None = None
+    entry: str = ""
+    """The entry of a sweep file that repeats the cell."""
+    map: dict[str, Any] = field(default_factory=dict)
+    """The numbers that the report draws."""
+
+
+@dataclass(frozen=True)
+class Search:
+    measure: str
+    budget: int
+    findings: list[Finding]
+    notes: list[str]
+    by: str | None = None
+    """In a search for the greatest gap, the measure that the estimators are compared on."""
+
+    @cached_property
+    def scored(self) -> dict[tuple[int, int], list[str]]:
+        """The estimands that were confirmed, by the positions of their cell and method."""
+        scored: dict[tuple[int, int], list[str]] = {}
+        for finding in self.findings:
+            for method in (finding.method, finding.rival):
+                if finding.cell is not None and method is not None:
+                    scored.setdefault((finding.cell, method), []).append(finding.estimand)
+        return scored
+
+
+@dataclass(frozen=True)
 class Design:
     name: str
     seed: int
@@ -109,6 +149,8 @@ class Design:
     nulls: dict[str, float] = field(default_factory=dict)
     """The null value of each estimand for which it is not 0."""
     kept: Kept | None = None
+    search: Search | None = None
+    """If a search chose the cells, what it found. Each method is then scored in its own worst cells alone."""
 
     @property
     def counts(self) -> list[int]:
@@ -121,6 +163,8 @@ class Design:
 
     def scored(self, i: int, j: int) -> list[str]:
         """Return the estimands on which method `j` is scored in cell `i`."""
+        if self.search:
+            return self.search.scored.get((i, j), [])
         cell, method = self.cells[i], self.methods[j]
         return method.estimands_on(cell) if method.name in self.partners[cell.name] else []
 

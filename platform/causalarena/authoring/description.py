@@ -24,6 +24,7 @@ from causalarena.sweep.document import bundled_sweeps
 from causalarena.sweep.learners import in_brief, is_learner
 from causalarena.sweep.loading import Settings, load_plugins, precision_targets
 from causalarena.sweep.parameters import plain
+from causalarena.sweep.ranges import Range
 
 BOUNDS = {"minimum": ">=", "exclusiveMinimum": ">", "maximum": "<=", "exclusiveMaximum": "<"}
 TYPES = {"boolean": "true or false", "integer": "whole number", "string": "text", "object": "mapping"}
@@ -36,6 +37,7 @@ ESTIMATOR_OPTIONS: Schema = {
     "only": {"type": "object", "description": "Runs it only where each of these columns has one of the given values."},
 }
 LEARNER: Schema = {"type": "object", "properties": {"class": {"type": "string"}}, "required": ["class"]}
+SCENARIO_OPTIONS = {"cells": {"type": "integer", "minimum": 1, "description": "How many to spread over its ranges."}}
 LINKED: Schema = {"type": "array", "minItems": 1, "items": {"type": "array"}, "description": "Rows of linked values."}
 
 logger = logging.getLogger(__name__)
@@ -189,6 +191,7 @@ def _written(value: Any) -> str:
 def schema_of(registry: Registry) -> Schema:
     schema = parameter_schema(Settings)
     properties, known_only = schema["properties"], Schema()
+    schema["$defs"]["Range"] = Range.model_json_schema()
     properties["plugins"]["items"] = {"type": "string", "pattern": r"\.py$"}
     for kind in ("scenario", "estimator"):
         plugins = registry.sound(kind)[0]
@@ -216,10 +219,13 @@ def _entry(plugin: type[Plugin], prefix: str, kind: str, definitions: Schema) ->
     definitions |= model["$defs"]
     required = model.get("required")
     parameters = {name: _or_grid(about) for name, about in model["properties"].items()}
+    for name, about in model["properties"].items() if kind == "scenario" else ():
+        if any(option.get("type") in ("integer", "number") for option in about.get("anyOf", [about])):
+            parameters[name]["anyOf"].append({"$ref": "#/$defs/Range"})
     return {
         "description": inspect.cleandoc(plugin.__doc__ or ""),
         "type": "object" if required else ["object", "null"],
-        "properties": (ESTIMATOR_OPTIONS if kind == "estimator" else {}) | parameters,
+        "properties": (ESTIMATOR_OPTIONS if kind == "estimator" else SCENARIO_OPTIONS) | parameters,
         "patternProperties": {",": LINKED},
         "additionalProperties": False,
         # A required parameter may be among linked ones.

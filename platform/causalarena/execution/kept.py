@@ -178,6 +178,8 @@ def copy_of(store: Store, given: str, kept: KeptInput) -> Path:
 def load_kept(store: Store, overrides: Mapping[str, Any]) -> Iterator[Sweep]:
     """Load the study that last ran in a folder, from the folder's own copies. This runs the code that they hold."""
     stored = store.design()
+    if stored.search:
+        raise InputError(f"{store} holds a search. To run a cell that it found, put that cell's entry in a sweep file.")
     if (kept := stored.kept) is None:
         raise InputError(
             f"{store} was written by a release that kept no plugin sources. Run its sweep with --out {store}: "

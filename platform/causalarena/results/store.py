@@ -217,6 +217,9 @@ def rows_of(rows: pd.DataFrame, design: Design) -> pd.DataFrame:
     for j in (j for j, method in enumerate(design.methods) if method.only):
         runs = np.array([*(bool(design.scored(i, j)) for i in range(len(design.cells))), False])
         current &= (fits.method != j) | runs[fits.cell]
+    if design.search:
+        scored = [(i, j, estimand) for (i, j), estimands in design.search.scored.items() for estimand in estimands]
+        current &= pd.MultiIndex.from_frame(fits[IDENTITY[:3]]).isin(scored)
     fits = fits if current.all() else fits[current].reset_index(drop=True)
     if not fits.duplicated(IDENTITY).any():
         return fits

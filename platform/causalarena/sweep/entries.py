@@ -5,12 +5,12 @@ import math
 import reprlib
 from collections.abc import Iterator, Mapping, Sequence, Set
 from contextlib import chdir, suppress
-from dataclasses import dataclass, field
-from functools import partial
+from dataclasses import dataclass, field, replace
+from functools import cached_property, partial
 from itertools import product
 from pathlib import Path
 from types import UnionType
-from typing import Annotated, Any, Union, get_args, get_origin
+from typing import Annotated, Any, NamedTuple, Union, get_args, get_origin
 
 import numpy as np
 
@@ -19,10 +19,24 @@ from causalarena.errors import InputError
 from causalarena.plugins.discovery import KINDS, Registry, check_declarations, resource_fault
 from causalarena.sweep.document import Document, Place, keys_of, validate
 from causalarena.sweep.parameters import paths_in
+from causalarena.sweep.ranges import STEPS, Range, is_range, is_whole
 
 ESTIMATOR_OPTIONS = ("label", "cpus", "gpus", "only")
 UNSET = object()
 """This stands for an empty field of a DataFrame, which leaves the parameter at its default."""
+
+
+class Rejected(InputError):
+    """A plugin does not take these values. `cause` says why, and `parameter` is the one that it named, if any."""
+
+    cause = parameter = ""
+
+
+class Point(NamedTuple):
+    """One choice of an entry's values: a place in each of its `lists`, and a value from each of its `ranges`."""
+
+    places: tuple[int, ...]
+    drawn: tuple[float, ...]
 
 
 @dataclass(frozen=True)
@@ -35,12 +49,26 @@ class Grid:
     given: Plugin | None = None
     linked: list[list[str]] = field(default_factory=list)
     """Groups of parameters whose values go together, position by position."""
+    ranges: dict[str, Range] = field(default_factory=dict)
+    cells: int | None = None
+    """How many cells the entry itself asks to have spread over its ranges."""
+    chosen: list[Plugin] | None = None
+    """The cells that stand for it, in place of every combination."""
 
     @property
     def groups(self) -> list[list[str]]:
         """The grid has every combination of a position in each of these groups."""
         group_of = {key: group for group in self.linked for key in group}
         return [group for key in self.axes if (group := group_of.get(key, [key]))[0] == key]
+
+    @cached_property
+    def lists(self) -> list[list[str]]:
+        """The groups that have several values."""
+        return [group for group in self.groups if len(self.axes[group[0]]) > 1]
+
+    @property
+    def counts(self) -> list[int]:
+        return [len(self.axes[group[0]]) for group in self.lists]
 
     @property
     def folder(self) -> Path | None:
@@ -49,7 +77,7 @@ class Grid:
 
     @property
     def size(self) -> int:
-        return math.prod(len(self.axes[group[0]]) for group in self.groups)
+        return math.prod(self.counts) if self.chosen is None else len(self.chosen)
 
     @property
     def characters(self) -> int:
@@ -69,17 +97,32 @@ class Grid:
         return self.document.fault((*self.place, name, *place), f"{name}: {message}")
 
     def __iter__(self) -> Iterator[Plugin]:
-        if self.given is not None:
-            yield self.given
-            return
-        groups = self.groups
-        for point in product(*(range(len(self.axes[group[0]])) for group in groups)):
-            yield self._build({key: position for group, position in zip(groups, point, strict=True) for key in group})
+        yield from self.chosen or (self.build(Point(places, ())) for places in product(*map(range, self.counts)))
 
-    def _build(self, chosen: dict[str, int]) -> Plugin:
-        values = {key: value for key, position in chosen.items() if (value := self.axes[key][position]) is not UNSET}
+    def points(self, positions: np.ndarray, steps: int = STEPS) -> list[Point]:
+        """Return the point for each row of positions, which run from 0 to 1 along its lists and then its ranges."""
+        counts = np.array(self.counts, int)
+        places = np.minimum(positions[:, : len(counts)] * counts, counts - 1).astype(int).tolist()
+        drawn = [each.at(positions[:, i], steps) for i, each in enumerate(self.ranges.values(), len(counts))]
+        return [Point(tuple(own), tuple(values)) for own, *values in zip(places, *drawn, strict=True)]
+
+    def values(self, point: Point) -> dict[str, Any]:
+        """Return the parameters that the entry sets at a point."""
+        listed = {key: self.axes[key][place] for key, place in self._places(point).items()}
+        drawn = dict(zip(self.ranges, point.drawn, strict=True))
+        return {key: value for key, value in listed.items() if value is not UNSET} | drawn
+
+    def _places(self, point: Point) -> dict[str, int]:
+        varied = {key: place for group, place in zip(self.lists, point.places, strict=True) for key in group}
+        return dict.fromkeys(self.axes, 0) | varied
+
+    def build(self, point: Point) -> Plugin:
+        """Return the plugin at a point, or raise `Rejected`."""
+        if self.given is not None:
+            return self.given
+        values = self.values(point)
         also = ESTIMATOR_OPTIONS if self.place[0] == "estimators" else ()
-        build = partial(validate, self.plugin, values, "parameter", partial(self._fault_at, chosen), also)
+        build = partial(validate, self.plugin, values, "parameter", partial(self._fault_at, point), also)
         if folder := self.folder:
             with suppress(InputError):
                 if not paths_in(plugin := build()):
@@ -90,12 +133,15 @@ class Grid:
                     return plugin
         return build()
 
-    def _fault_at(self, chosen: dict[str, int], place: Place, message: str) -> InputError:
-        if place and (key := str(place[0])) in chosen and key in keys_of(self.plugin):
+    def _fault_at(self, point: Point, place: Place, message: str) -> InputError:
+        chosen, key = self._places(point), str(place[0]) if place else ""
+        if key in chosen and key in keys_of(self.plugin):
             place = (key, chosen[key])
             if any(key in group for group in self.linked):
                 message = f"in row {chosen[key] + 1} of its values, {message}"
-        return self.fault(place, message)
+        error = Rejected(*self.fault(place, message).args)
+        error.cause, error.parameter = message, key
+        return error
 
 
 def read_grid(document: Document, kind: str, position: int, entry: Any, registry: Registry) -> Grid:
@@ -126,9 +172,31 @@ def read_grid(document: Document, kind: str, position: int, entry: Any, registry
             grid.options[key] = value
         elif given is not None:
             raise grid.fault((key,), f"set {key} on the object, or name its class instead")
+        elif kind == "scenario" and key == "cells" and key not in keys_of(plugin):
+            if type(value) is not int or value < 1:
+                raise grid.fault((key,), f"cells must be a whole number from 1 up, not {reprlib.repr(value)}")
+            grid = replace(grid, cells=value)
+        elif is_range(value, _annotation(plugin, key)):
+            _add_range(grid, key, value)
         else:
             _add_axes(grid, key, value)
     return grid
+
+
+def _annotation(plugin: type[Plugin], key: Any) -> Any:
+    return dict(zip(keys_of(plugin), (each.annotation for each in plugin.model_fields.values()), strict=True)).get(key)
+
+
+def _add_range(grid: Grid, key: str, value: Mapping[str, Any]) -> None:
+    if grid.place[0] != "scenarios":
+        raise grid.fault((key,), f"{key} is a range, which only a scenario's parameter can be; list its values")
+    if key in grid.axes:
+        raise grid.fault((key,), f"{key} is set twice")
+
+    def fault(place: Place, message: str) -> InputError:
+        return grid.fault((key, *place), f"in the range of {key}, {message}")
+
+    grid.ranges[key] = validate(Range, {"whole": is_whole(_annotation(grid.plugin, key)), **value}, "key", fault)
 
 
 def _add_axes(grid: Grid, key: Any, value: Any) -> None:
@@ -139,7 +207,7 @@ def _add_axes(grid: Grid, key: Any, value: Any) -> None:
     else:
         names, columns = [key], [_axis(grid.plugin, key, value)]
     for name, values in zip(names, columns, strict=True):
-        if name in grid.axes:
+        if name in grid.axes or name in grid.ranges:
             raise grid.fault((key,), f"{name} is set twice")
         if not values:
             raise grid.fault((key,), f"{name} is an empty list")

@@ -62,15 +62,19 @@ class Expansion:
         cells: dict[str, tuple[Variant, Cell]] = {}  # Two grids may have cells in common.
         for grid in grids:
             for scenario in grid:
-                assert isinstance(scenario, Scenario)
-                variant, stream = self._describe(grid, scenario, "scenario")
-                if grid.options:  # A stored cell keeps its label.
-                    variant = replace(variant, **grid.options)
-                cell = Cell(_own(scenario), variant.key, stream, variant.code)
-                if parts := {f"{name}[{e}]": name for name, elements in cell.vectors.items() for e in elements}:
-                    variant = replace(variant, estimands=[*parts, *variant.estimands], vectors=parts)
+                variant, cell = self.cell(grid, scenario)
                 cells.setdefault(variant.key, (variant, cell))
         return list(cells.values())
+
+    def cell(self, grid: Grid, scenario: Plugin) -> tuple[Variant, Cell]:
+        assert isinstance(scenario, Scenario)
+        variant, stream = self._describe(grid, scenario, "scenario")
+        if grid.options:  # A stored cell keeps its label.
+            variant = replace(variant, **grid.options)
+        cell = Cell(_own(scenario), variant.key, stream, variant.code)
+        if parts := {f"{name}[{e}]": name for name, elements in cell.vectors.items() for e in elements}:
+            variant = replace(variant, estimands=[*parts, *variant.estimands], vectors=parts)
+        return variant, cell
 
     def methods(self, grids: list[Grid], wanted: dict[str, list[Variant]]) -> list[tuple[Variant, Method]]:
         """Return the methods, sorted by name and label. `wanted` has the cells of each estimator's scenarios."""

@@ -25,6 +25,7 @@ from causalarena.scoring.measures import MEASURES
 from causalarena.sweep.document import Document, read_document, validate
 from causalarena.sweep.entries import Grid, entries_of, is_table, read_grid
 from causalarena.sweep.grid import Cell, Expansion, Method
+from causalarena.sweep.spread import examples, spread
 
 USUAL_MINIMUM = 100
 LEAST_GROWTH, MOST_GROWTH = 1.05, 4
@@ -86,6 +87,7 @@ class Settings(BaseModel):
     ]
     level: Annotated[float, Field(ge=0.000001, le=0.999999)] = 0.95
     timeout: Annotated[float, Field(ge=0.001, le=1e7)] | None = None
+    cells: Annotated[int, Field(ge=1, le=MAX_CELLS)] | None = None
     plugins: list[Any] = []
     scenarios: Annotated[list[Any], Field(min_length=1)]
     estimators: Annotated[list[Any], Field(min_length=1)]
@@ -153,7 +155,20 @@ def load_sweep(source: str | Path | Mapping[str, Any] | None, overrides: Mapping
 def load_document(document: Document, inputs: Mapping[Path, Input]) -> Iterator[Sweep]:
     settings = validate(Settings, document.content, "key", document.fault)
     with load_plugins(settings.plugins, document) as registry:
-        yield _build(document, settings, registry, inputs)
+        scenarios = _with_cells(document, _scenarios(document, settings, registry), settings.cells)
+        yield _build(document, settings, registry, scenarios, Expansion(settings.seed, settings.level, inputs))
+
+
+@contextmanager
+def load_for_search(
+    source: str | Path | Mapping[str, Any] | None, overrides: Mapping[str, Any]
+) -> Iterator[tuple[Sweep, list[Grid], Expansion]]:
+    """Load a sweep with only a few cells of each scenario's entry. The entries and the expansion can make others."""
+    document = read_document(source, overrides)
+    settings = validate(Settings, document.content, "key", document.fault).model_copy(update={"published": None})
+    with load_plugins(settings.plugins, document) as registry:
+        scenarios, expansion = _scenarios(document, settings, registry), Expansion(settings.seed, settings.level, {})
+        yield _build(document, settings, registry, list(map(examples, scenarios)), expansion), scenarios, expansion
 
 
 @contextmanager
@@ -184,8 +199,29 @@ def _files(document: Document, plugins: Sequence[Any]) -> dict[int, Path]:
     return {i: document.resolve("plugins", p) for i, p in enumerate(plugins) if isinstance(p, str | Path)}
 
 
-def _build(document: Document, settings: Settings, registry: Registry, known: Mapping[Path, Input]) -> Sweep:
-    scenarios = [read_grid(document, "scenario", i, e, registry) for i, e in enumerate(settings.scenarios)]
+def _scenarios(document: Document, settings: Settings, registry: Registry) -> list[Grid]:
+    return [read_grid(document, "scenario", i, entry, registry) for i, entry in enumerate(settings.scenarios)]
+
+
+def _with_cells(document: Document, scenarios: list[Grid], cells: int | None) -> list[Grid]:
+    """Spread cells over the entries that have ranges. An entry's own number comes before the sweep's."""
+    counts = [(grid.cells or cells or 0) if grid.ranges else 0 for grid in scenarios]
+    for grid, count in zip(scenarios, counts, strict=True):
+        if grid.ranges and not count:
+            key = next(iter(grid.ranges))
+            raise grid.fault((key,), f"{key} is a range, so add `cells: N` to the sweep, or use the command search")
+        if grid.cells and not count:
+            raise grid.fault(("cells",), "`cells` needs a range to spread them over, such as {from: 0, to: 1}")
+    if cells and not any(counts):
+        raise document.fault(("cells",), "`cells` needs a range to spread them over, such as {from: 0, to: 1}")
+    if sum(counts) > MAX_CELLS:
+        raise document.fault(("scenarios",), f"the sweep has {sum(counts):,} cells, past the limit of {MAX_CELLS:,}")
+    return [spread(grid, count) if count else grid for grid, count in zip(scenarios, counts, strict=True)]
+
+
+def _build(
+    document: Document, settings: Settings, registry: Registry, scenarios: list[Grid], expansion: Expansion
+) -> Sweep:
     estimators = [read_grid(document, "estimator", i, e, registry) for i, e in enumerate(settings.estimators)]
     partners = _pair_up(document, scenarios, estimators)
     asked = settings.replicates
@@ -196,7 +232,6 @@ def _build(document: Document, settings: Settings, registry: Registry, known: Ma
         if name not in targets:
             raise document.fault(("replicates", "mcse", name), unknown("measure", name, targets))
     _check_size(document, scenarios, estimators, partners, most)
-    expansion = Expansion(settings.seed, settings.level, known)
     cells = expansion.cells(scenarios)
     wanted = {
         name: [cell for cell, _ in cells if name in partners[cell.name]]
