@@ -12,6 +12,7 @@ if TYPE_CHECKING:
     from causalarena.errors import InfrastructureError, InputError
     from causalarena.execution.jobs import attach, stop, submit
     from causalarena.execution.run import dry_run, run
+    from causalarena.execution.search.command import search
     from causalarena.own_data.analysis import estimate
     from causalarena.own_data.estimates import Estimates
     from causalarena.plugins.external import ExternalEstimator, ExternalScenario
@@ -25,8 +26,8 @@ __all__ = [
     "Context", "Estimand", "Estimate", "Estimates", "Estimator", "ExternalEstimator", "ExternalScenario",
     "InfrastructureError", "InputError", "Measure", "NotApplicable", "Problem", "Ratio", "Results", "Sample",
     "Scenario", "attach", "check", "describe", "dry_run", "estimate", "estimate_before_after", "estimate_visits",
-    "export", "leaderboard", "list_plugins", "load", "new", "replay", "report", "run", "stop", "submit", "sweep_schema",
-    "ui",
+    "export", "leaderboard", "list_plugins", "load", "new", "replay", "report", "run", "search", "stop", "submit",
+    "sweep_schema", "ui",
 ]  # fmt: skip
 _HOMES = {
     "errors": ("InfrastructureError", "InputError"),
@@ -34,6 +35,7 @@ _HOMES = {
     "plugins.external": ("ExternalEstimator", "ExternalScenario"),
     "problems.base": ("Problem",),
     "execution.run": ("dry_run", "run"),
+    "execution.search.command": ("search",),
     "execution.jobs": ("attach", "stop", "submit"),
     "results.results": ("Results",),
     "results.reading": ("export", "leaderboard", "load", "report", "ui"),

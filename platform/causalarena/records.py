@@ -16,6 +16,8 @@ DIAGNOSTIC = "diagnostic."
 FAILED = ("error", "timeout", "crashed")
 UNFINISHED = (*FAILED, "scenario_error")
 """These statuses mean that a fit failed, or that its data could not be simulated."""
+FIRST_SEARCHED = 1_000_000_000
+"""A search numbers its replicates from here, past any that a sweep can have, so those that confirm are unseen."""
 TEXT = ("cell", "method", "estimand", "status", "message", "warnings", "data_hash", "device", "versions")
 
 RowColumns = dict[str, Any]
@@ -98,13 +100,12 @@ class Finding:
 
     method: int
     estimand: str
-    text: str
-    """The result in a line, which says where the trouble is."""
-    cell: int | None = None
-    """The worst cell. There is none if the method has no value of the measure."""
-    rival: int | None = None
+    cell: int
+    position: list[float]
+    """The number of the cell's entry, and its share of each axis. It is empty if no fit had a value to search on."""
     confirmed: bool = False
-    p_value: float | None = None
+    text: str = ""
+    """The rest of a sentence that starts with the method's label, and says where the trouble is."""
     entry: str = ""
     """The entry of a sweep file that repeats the cell."""
     map: dict[str, Any] = field(default_factory=dict)
@@ -114,21 +115,18 @@ class Finding:
 @dataclass(frozen=True)
 class Search:
     measure: str
-    budget: int
-    findings: list[Finding]
-    notes: list[str]
-    by: str | None = None
+    by: str | None
     """In a search for the greatest gap, the measure that the estimators are compared on."""
+    findings: list[Finding] = field(default_factory=list)
+    """There are none until the search has finished."""
+    notes: list[str] = field(default_factory=list)
+    fits: int = 0
+    """The number of fits before confirmation."""
 
     @cached_property
-    def scored(self) -> dict[tuple[int, int], list[str]]:
-        """The estimands that were confirmed, by the positions of their cell and method."""
-        scored: dict[tuple[int, int], list[str]] = {}
-        for finding in self.findings:
-            for method in (finding.method, finding.rival):
-                if finding.cell is not None and method is not None:
-                    scored.setdefault((finding.cell, method), []).append(finding.estimand)
-        return scored
+    def confirming(self) -> set[tuple[int, int | None, str]]:
+        """The cell, method and estimand of each finding. A gap needs every method, for which None stands."""
+        return {(f.cell, None if self.measure == "gap" else f.method, f.estimand) for f in self.findings}
 
 
 @dataclass(frozen=True)
@@ -163,10 +161,11 @@ class Design:
 
     def scored(self, i: int, j: int) -> list[str]:
         """Return the estimands on which method `j` is scored in cell `i`."""
-        if self.search:
-            return self.search.scored.get((i, j), [])
         cell, method = self.cells[i], self.methods[j]
-        return method.estimands_on(cell) if method.name in self.partners[cell.name] else []
+        estimands = method.estimands_on(cell) if method.name in self.partners[cell.name] else []
+        if self.search:
+            return [name for name in estimands if {(i, j, name), (i, None, name)} & self.search.confirming]
+        return estimands
 
     def pairs(self) -> Iterator[tuple[int, int, list[str]]]:
         """Yield the positions of each cell and each method that runs on it, with the estimands that they share."""

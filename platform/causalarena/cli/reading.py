@@ -164,12 +164,30 @@ def print_board(results: "Results", format: str, by: str | None = None, referenc
     from causalarena.results.reporting import own_measures
     from causalarena_dashboards import columns, formats, terminal
 
+    if results.design.search and not (by or reference):
+        _print_search(results, format)
+        return
     board, design = results.leaderboard(by, reference), results.design
     if format == "table":
         width, own = shutil.get_terminal_size().columns, own_measures(board)
         print(terminal.leaderboard(board, results.overall(by), design.name, design.level, width, own), flush=True)
     else:
         formats.write(board, format, sys.stdout, lambda shown: columns.of_board(shown, own_measures(shown)))
+
+
+def _print_search(results: "Results", format: str) -> None:
+    """Other formats keep to the leaderboard's columns, so the lines and the entries go to standard error."""
+    from causalarena.results.searched import FOUND
+    from causalarena_dashboards import columns, formats, search
+
+    found, width = results._searched(), shutil.get_terminal_size().columns
+    if not found.rows:
+        raise InputError("the search has confirmed no cell yet")
+    if format == "table":
+        print(search.text(found, width), flush=True)
+    else:
+        formats.write(found.worst.drop(columns=FOUND), format, sys.stdout, columns.of_board)
+        logger.info("%s", search.lines(found, width))
 
 
 def _by_name(option: str, conditions: list[str] | None) -> dict[str, list[str]]:

@@ -25,6 +25,7 @@ SweepName = Annotated[str, Argument(metavar="SWEEP", help="A sweep file, a bundl
 JobFolder = Annotated[str, Argument(metavar="DIR", help="The results folder that the job was submitted for.")]
 Replicates = Annotated[int | None, Option(metavar="N", help="Replaces the sweep's number.")]
 
+BUDGET = "The most for each estimator, including those that confirm. By default, 10,000 besides those."
 DETACHED = "A submitted job goes on. The commands attach and stop take its results folder."
 
 
@@ -61,6 +62,25 @@ def run(
     _conclude(results, options["out"] or sweep)
 
 
+@with_run_options()
+def search(
+    sweep: Annotated[str, Argument(metavar="SWEEP", help="A sweep file with ranges.")],
+    measure: Annotated[
+        str, Option(metavar="NAME", help="coverage, bias, failure_rate, or gap to a rival.")
+    ] = "coverage",
+    budget: Annotated[int | None, Option(metavar="FITS", help=BUDGET)] = None,
+    by: Annotated[str | None, Option(metavar="MEASURE", help="What a gap is measured in, such as rmse.")] = None,
+    replicates: Annotated[int | None, Option(metavar="N", help="How many confirm, in place of the sweep's.")] = None,
+    format: Annotated[BoardFormat, Option(help="csv and json hold every measure.")] = BoardFormat.table,
+    **options: Any,
+) -> None:
+    """Look over a sweep's ranges for each estimator's worst cell. Results go to results/NAME-search by default."""
+    resumes = "the same command without --redo resumes" if options["redo"] else "the same command resumes"
+    with plugins_print_to_stderr(), interruptible(f"Finished fits are saved; {resumes}."):
+        results = causalarena.search(sweep, measure=measure, budget=budget, by=by, replicates=replicates, **options)
+    _conclude(results, options["out"], format)
+
+
 @with_run_options(but=["address"])
 def submit(
     sweep: SweepName,
@@ -93,11 +113,11 @@ def stop(folder: JobFolder) -> None:
     logger.info("The job has ended. Its fits are kept, and submit or run resumes the sweep.")
 
 
-def _conclude(results: "Results", out: str | None) -> None:
+def _conclude(results: "Results", out: str | None, format: str = BoardFormat.table) -> None:
     from causalarena.errors import without_secrets
     from causalarena.results.results import current_report
 
-    print_board(results, BoardFormat.table)
+    print_board(results, format)
     place = without_secrets(out) if out and "://" in out else str(results.folder)
     folder = shlex.quote(place)
     if results.failed:
@@ -111,4 +131,4 @@ def _conclude(results: "Results", out: str | None) -> None:
     raise typer.Exit(3 if results.tracking_error else 1 if results.failed else 0)
 
 
-COMMANDS = {"run": run, "submit": submit, "attach": attach, "stop": stop}
+COMMANDS = {"run": run, "search": search, "submit": submit, "attach": attach, "stop": stop}

@@ -41,13 +41,12 @@ class Reuse:
         self._revisions: dict[str, set[str]] = defaultdict(set)
         for key in {*self._rows.cell.unique(), *self._rows.method.unique()}:
             self._revisions[_base(key)].add(key)
-        self.rejected: set[str] = set()
-        """The keys whose stored fits no longer repeat."""
+        self._rejected: set[str] = set()
         self.resolved: set[tuple[str, str]] = set()
         """For each kind of failure that is to run again, its status and the name of its plugin."""
         sweep = self._resumed(sweep, store.saved_design())
         self.sweep = sweep.with_variants(
-            {each.key: self.renewed(each, REDONE) for each in variants_named(sweep.design, redo)}
+            {each.key: self.renewed(each, is_redone=True) for each in variants_named(sweep.design, redo)}
         )
         while self._has_changed():
             pass  # The next sample is of the fits that are left.
@@ -64,8 +63,9 @@ class Reuse:
                 changed[variant.key] = replace(variant, key=max(self._revisions[variant.key], key=_number))
         return sweep.with_variants(changed)
 
-    def renewed(self, variant: Variant, mark: str = "") -> Variant:
-        base = _base(variant.key)
+    def renewed(self, variant: Variant, is_redone: bool = False) -> Variant:
+        """Return the variant at a revision under which no fit is stored."""
+        base, mark = _base(variant.key), REDONE * is_redone
         number = 1 + max(map(_number, self._revisions[base]), default=-1)
         return replace(variant, key=f"{base}.{number}{mark}" if number else base, unrepeatable=False)
 
@@ -154,7 +154,7 @@ class Reuse:
                     related = [v for i, v in enumerate(variants) if v.name == variant.name and i not in unchanged]
                     _explain(variant.label if len(related) == 1 else variant.name, design, stale)
                     changed = {each.key: self.renewed(each) for each in related} | changed
-        self.rejected.update(changed)
+        self._rejected.update(changed)
         self.sweep = self.sweep.with_variants(changed)
         return bool(changed)
 
@@ -169,7 +169,7 @@ class Reuse:
         """Return the variant at another revision, if that one's rows agree with the repeats."""
         revisions = self._revisions[_base(variant.key)] | {variant.key}
         oldest = max((_number(key) for key in revisions if key.endswith(REDONE)), default=0)
-        others = {key for key in revisions if _number(key) >= oldest} - self.rejected - {variant.key}
+        others = {key for key in revisions if _number(key) >= oldest} - self._rejected - {variant.key}
         for key in sorted(others, key=_number, reverse=True):
             candidate = replace(variant, key=key, unrepeatable=False)
             both = side_by_side(rows_of(self._rows, self.sweep.with_variants({variant.key: candidate}).design), now)

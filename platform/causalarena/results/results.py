@@ -16,7 +16,8 @@ from pydantic_core import to_json
 
 from causalarena.base import Measure
 from causalarena.errors import InputError, describe, unknown
-from causalarena.records import DIAGNOSTIC, UNFINISHED, Design, Scores, Variant
+from causalarena.records import DIAGNOSTIC, FIRST_SEARCHED, UNFINISHED, Design, Scores, Variant
+from causalarena.results import searched
 from causalarena.results.store import Store
 from causalarena.scoring.board import beside_published, score_board
 from causalarena.scoring.measures import Fits, MeasureSpec
@@ -28,6 +29,7 @@ from causalarena.sweep.learners import in_brief, names_learner
 if TYPE_CHECKING:
     from causalarena_dashboards.figure import Figure
     from causalarena_dashboards.findings import Findings
+    from causalarena_dashboards.search import Summary
 
 logger = logging.getLogger(__name__)
 
@@ -61,6 +63,7 @@ class Results:
         self._measures: Sequence[Measure] = ()
         self.fits_run = 0
         self.tracking_error: str | None = None
+        self._is_whole_folder = False
         self._ranked: dict[tuple[str | None, str | None], Rankings] = {}
 
     def __repr__(self) -> str:
@@ -141,13 +144,29 @@ class Results:
         """
         return self._named(self._pairs(by))
 
+    def worst(self) -> pd.DataFrame:
+        """Of a search, return the leaderboard's row for each estimator and estimand in its worst cell.
+
+        Three columns follow: whether trouble was `confirmed` there, a line of `text` that says where it is, and the
+        `entry` of a sweep file that repeats the cell.
+
+        >>> causalarena.load("results/example-search").worst().entry[0]
+        'snaftm: {n: ...}'
+        """
+        return self._searched().worst.drop(columns="map")
+
     def export(self) -> pd.DataFrame:
         """Return one row for each fit and estimand, in an order that depends only on the sweep.
+
+        For a search, the column `stage` says whether a fit was for the "search" or for "confirmation".
 
         >>> fits = pd.DataFrame({"replicate": [0, 1], "estimate": [1.5, None]})
         >>> causalarena.load(fits, truth=1).export().status.tolist()
         ['ok', 'error']
         """
+        if self.design.search and self._store and self._is_whole_folder:
+            fits = Results(*searched.every_fit(self._store, self.design), []).export()
+            return fits.assign(stage=np.where(fits.replicate < FIRST_SEARCHED, "confirmation", "search"))
         return self._exported(self._sorted.rows)
 
     def table(
@@ -197,6 +216,8 @@ class Results:
         """
         from causalarena.results import reporting
 
+        if chart == "map":
+            return searched.figure(self._searched(), {**(options or {}), **more})
         return reporting.figure(self._findings(by), chart, {**(options or {}), **more})
 
     def report(self, file: str | Path | None = None, *, by: str | None = None, reference: str | None = None) -> Path:
@@ -217,6 +238,10 @@ class Results:
         store, name = (self._store, REPORT) if file is None else (Store(Path(file).parent), Path(file).name)
         if store is None or not name.lower().endswith((".html", ".htm")):
             raise InputError("the report needs a file whose name ends in .html")
+        if self.design.search:
+            page = searched.page(self._searched(), self.design, self.caveats(), self._state())
+            store.write(name, page.encode(errors="replace"))
+            return store.folder / name
         about = reporting.about(self.design, self.fits, self.failed, self._versions)
         page = report(self._findings(by, reference), self.caveats(), *about, self._state(by, reference))
         store.write(name, page.encode(errors="replace"))
@@ -278,6 +303,10 @@ class Results:
         board = self._rankings(by, reference).board
         unrepeatable = [j for j, method in enumerate(self.design.methods) if method.unrepeatable]
         return beside_published(board.assign(unrepeatable=board.method.isin(unrepeatable)), self.design.published)
+
+    def _searched(self) -> "Summary":
+        board = self._board(searched.ranked_by(self.design, self._scores))
+        return searched.summary(self._named(searched.worst_rows(board, self.design)), self.design)
 
     def _pairs(self, by: str | None) -> pd.DataFrame:
         pairs = self._rankings(by).pairs
@@ -346,6 +375,9 @@ def read_folder(folder: str | Path, fits_run: int = 0) -> Results:
     """Open the fits of the sweep that last ran in a folder. That needs no plugin code."""
     design = (store := Store(folder)).design()
     results = Results(design, store.fits(design), [], store)
+    results._is_whole_folder = True
+    if design.search:
+        results._notes += design.search.notes if design.search.findings else [searched.UNFINISHED]
     results.fits_run, stored, planned = fits_run, results.fits, design.fits
     if stored < planned:
         results._notes.append(f"Only {stored:,} of {planned:,} fits are stored; run the sweep again to finish it.")

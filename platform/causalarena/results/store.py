@@ -218,9 +218,12 @@ def rows_of(rows: pd.DataFrame, design: Design) -> pd.DataFrame:
         runs = np.array([*(bool(design.scored(i, j)) for i in range(len(design.cells))), False])
         current &= (fits.method != j) | runs[fits.cell]
     if design.search:
-        scored = [(i, j, estimand) for (i, j), estimands in design.search.scored.items() for estimand in estimands]
+        scored = [(i, j, estimand) for i, j, estimands in design.pairs() for estimand in estimands]
         current &= pd.MultiIndex.from_frame(fits[IDENTITY[:3]]).isin(scored)
-    fits = fits if current.all() else fits[current].reset_index(drop=True)
+    return each_once(fits if current.all() else fits[current].reset_index(drop=True))
+
+
+def each_once(fits: pd.DataFrame) -> pd.DataFrame:
     if not fits.duplicated(IDENTITY).any():
         return fits
     # Retries and copied parts repeat fits. An answer outranks a failure, whatever their machines' clocks said.

@@ -40,6 +40,9 @@ def validity(board: pd.DataFrame, fits: Fits, deviations: np.ndarray) -> pd.Data
     too_often = np.where(fits.under_null & (tested > 0), bdtrc(rejected - 1, tested, 1 - level), np.nan)
     unadjusted = np.fmin(below, too_often) * np.where(np.isnan(below + too_often), 1, 2)
     adjusted, above = _holm_within(fits.comparisons, unadjusted.copy()), _holm_within(fits.comparisons, above)
+    if fits.design.search:  # All of an estimator's worst cells share one chance of a false alarm.
+        rows = np.bincount([each.method for each in fits.design.search.findings], minlength=len(fits.design.methods))
+        adjusted = np.minimum(adjusted * rows[fits.keys.method], 1)
     invalid = np.where(np.isnan(below) | (too_often < below), "over-rejects", "under-covers")
     verdict = np.select([fails, adjusted < VALIDITY_ALPHA, board.replicates > 0], ["fails", invalid, "valid"], "")
     tests = {"coverage_p": adjusted, "hard_failures": hard, "over_covers": (above < VALIDITY_ALPHA) & (hard == 0)}

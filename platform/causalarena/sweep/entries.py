@@ -3,22 +3,26 @@
 import inspect
 import math
 import reprlib
+import sys
 from collections.abc import Iterator, Mapping, Sequence, Set
 from contextlib import chdir, suppress
 from dataclasses import dataclass, field, replace
 from functools import cached_property, partial
+from io import StringIO
 from itertools import product
 from pathlib import Path
 from types import UnionType
 from typing import Annotated, Any, NamedTuple, Union, get_args, get_origin
 
 import numpy as np
+from ruamel.yaml import YAML
 
 from causalarena.base import Plugin
 from causalarena.errors import InputError
 from causalarena.plugins.discovery import KINDS, Registry, check_declarations, resource_fault
+from causalarena.records import Variant
 from causalarena.sweep.document import Document, Place, keys_of, validate
-from causalarena.sweep.parameters import paths_in
+from causalarena.sweep.parameters import as_input, paths_in
 from causalarena.sweep.ranges import STEPS, Range, is_range, is_whole
 
 ESTIMATOR_OPTIONS = ("label", "cpus", "gpus", "only")
@@ -99,12 +103,11 @@ class Grid:
     def __iter__(self) -> Iterator[Plugin]:
         yield from self.chosen or (self.build(Point(places, ())) for places in product(*map(range, self.counts)))
 
-    def points(self, positions: np.ndarray, steps: int = STEPS) -> list[Point]:
-        """Return the point for each row of positions, which run from 0 to 1 along its lists and then its ranges."""
-        counts = np.array(self.counts, int)
-        places = np.minimum(positions[:, : len(counts)] * counts, counts - 1).astype(int).tolist()
-        drawn = [each.at(positions[:, i], steps) for i, each in enumerate(self.ranges.values(), len(counts))]
-        return [Point(tuple(own), tuple(values)) for own, *values in zip(places, *drawn, strict=True)]
+    def point(self, shares: Sequence[float], steps: int = STEPS) -> Point:
+        """Return the point at these shares, which run from 0 to 1 along its lists and then its ranges."""
+        places = tuple(min(int(share * count), count - 1) for share, count in zip(shares, self.counts, strict=False))
+        drawn = zip(self.ranges.values(), shares[len(places) :], strict=False)
+        return Point(places, tuple(each.at(share, steps) for each, share in drawn))
 
     def values(self, point: Point) -> dict[str, Any]:
         """Return the parameters that the entry sets at a point."""
@@ -229,6 +232,19 @@ def _rows(grid: Grid, key: Any, names: list[str], rows: Any) -> Sequence[Sequenc
             wanted = f"a list of rows with {len(names)} values each, as in [[{', '.join(names)}], ...]"
             raise grid.fault((key, position), f'"{", ".join(names)}" takes {wanted}, but has {reprlib.repr(row)}')
     return rows
+
+
+def entry_text(plugin: Plugin, variant: Variant) -> str:
+    """Return the entry of a sweep file, on one line, that gives this plugin and nothing else."""
+    kind, settings = type(plugin), {}
+    for key, name in zip(keys_of(kind), kind.model_fields, strict=True):
+        if name in plugin.model_fields_set:
+            value = as_input(variant.parameters[name], {}, variant.number_keys)
+            settings[key] = value if _axis(kind, key, value) == [value] else [value]
+    yaml, text = YAML(typ="safe", pure=True), StringIO()
+    yaml.default_flow_style, yaml.width, yaml.representer.sort_base_mapping_type_on_output = True, sys.maxsize, False
+    yaml.dump({variant.name: settings}, text)
+    return text.getvalue().strip()[1:-1]
 
 
 def is_table(value: Any) -> bool:

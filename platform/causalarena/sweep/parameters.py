@@ -110,7 +110,7 @@ def rebuilt(plugin: type[BaseModel], variant: Variant, places: Mapping[Path, Pat
         texts, fields = {str(given): str(place) for given, place in moved.items()}, plugin.model_fields
         try:
             values = {
-                name: learners_for(fields[name].annotation if name in fields else None, _as_input(value, texts, keys))
+                name: learners_for(fields[name].annotation if name in fields else None, as_input(value, texts, keys))
                 for name, value in variant.parameters.items()
             }
             built = plugin.model_validate(values, by_name=True, by_alias=False)
@@ -127,11 +127,11 @@ def rebuilt(plugin: type[BaseModel], variant: Variant, places: Mapping[Path, Pat
     raise InputError(f"{fault}. {advice}")
 
 
-def _as_input(value: Any, texts: Mapping[str, str], keys: Mapping[str, Any]) -> Any:
+def as_input(value: Any, texts: Mapping[str, str], keys: Mapping[str, Any]) -> Any:
     """Replace some texts and keys, and remove the class names with which nested models are stored."""
     if isinstance(value, dict):
         fields = [key for key in value if key != "class" or names_learner(value)]
-        return {keys.get(key, key): _as_input(value[key], texts, keys) for key in fields}
+        return {keys.get(key, key): as_input(value[key], texts, keys) for key in fields}
     if isinstance(value, list):
-        return [_as_input(member, texts, keys) for member in value]
+        return [as_input(member, texts, keys) for member in value]
     return texts.get(value, value) if isinstance(value, str) else value

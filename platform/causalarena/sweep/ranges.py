@@ -17,7 +17,7 @@ End = Annotated[float, Field(gt=-1e15, lt=1e15)]
 
 
 class Range(BaseModel):
-    """Any value from one number to another. A position in it runs from 0 to 1."""
+    """Any value from one number to another."""
 
     model_config = ConfigDict(frozen=True, extra="forbid")
 
@@ -36,21 +36,19 @@ class Range(BaseModel):
             raise ValueError("a range of whole numbers needs whole ends")
         return self
 
-    def exact(self, positions: np.ndarray) -> np.ndarray:
-        """Return the values at these positions before rounding. A whole number owns the stretch up to the next."""
+    def exact(self, share: Any) -> Any:
+        """Return the value at a share of the range, before rounding. A whole number owns the stretch up to the next."""
         end = self.high + self.whole
-        return self.low * (end / self.low) ** positions if self.log else self.low + (end - self.low) * positions
+        return self.low * (end / self.low) ** share if self.log else self.low + (end - self.low) * share
 
-    def at(self, positions: np.ndarray, steps: int = STEPS) -> list[Any]:
-        """Return the values at these positions, rounded to a power of ten that leaves at least `steps` of them."""
-        values = self.exact(positions)
-        spans = values * math.log(self.high / self.low) if self.log else np.full(len(values), self.high - self.low)
-        digits = np.ceil(np.log10(steps / spans)).astype(int)
-        if self.whole:
-            values, digits = np.floor(values), digits.clip(max=0)
-        rounded = np.array(list(map(round, values.tolist(), digits.tolist())), float) + 0.0  # This turns -0 into 0.
-        rounded = np.select([positions <= 0, positions >= 1], [self.low, self.high], rounded.clip(self.low, self.high))
-        return rounded.astype(int if self.whole else float).tolist()
+    def at(self, share: float, steps: int = STEPS) -> float:
+        """Return the value at a share of the range, rounded to a power of ten that leaves at least `steps` of them."""
+        value = float(self.exact(share))
+        span = value * math.log(self.high / self.low) if self.log else self.high - self.low
+        digits = math.ceil(math.log10(steps / span))
+        value = round(math.floor(value), min(digits, 0)) if self.whole else round(value, digits)
+        value = self.low if share <= 0 else self.high if share >= 1 else min(max(value, self.low), self.high)
+        return int(value) if self.whole else value + 0.0  # This turns -0 into 0.
 
 
 def is_range(value: Any, annotation: Any) -> bool:
@@ -78,7 +76,7 @@ def _takes_a_mapping(kind: Any) -> bool:
 
 
 def even_points(count: int, dimensions: int, seed: int = 0) -> np.ndarray:
-    """Return the start of a Sobol sequence, as positions from 0 to 1. Every shorter start is evenly spread too."""
+    """Return the start of a Sobol sequence, as shares from 0 to 1. Every shorter start is evenly spread too."""
     from scipy.stats import qmc
 
     points = qmc.Sobol(dimensions, scramble=False, bits=BITS).random_base2(math.ceil(math.log2(count)))[:count]

@@ -41,8 +41,7 @@ def spread(grid: Grid, cells: int) -> Grid:
 
     def built(position: np.ndarray) -> Plugin | None:
         for steps in (STEPS, STEPS**3):  # More digits tell two close points apart.
-            (point,) = grid.points(position[None], steps)
-            if point not in seen:
+            if (point := grid.point(position.tolist(), steps)) not in seen:
                 seen.add(point)
                 try:
                     return grid.build(point)
@@ -81,7 +80,7 @@ def examples(grid: Grid) -> Grid:
             tried[:, axis] = (place + 0.5) / counts[axis]
         for position in tried:
             try:
-                chosen.append(grid.build(*grid.points(position[None])))
+                chosen.append(grid.build(grid.point(position.tolist())))
                 break
             except Rejected as error:
                 errors.append(error)
