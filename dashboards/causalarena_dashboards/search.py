@@ -111,7 +111,7 @@ def _along(axis: Mapping[str, Any], field: str) -> Spec:
         scale = {"domain": axis["labels"]}
         return {"field": field, "type": "nominal", "title": axis["name"], "scale": scale, "axis": slanted}
     domain = [axis["edges"][0], axis["edges"][-1]]
-    scale = {"type": "log" if axis["log"] else "linear", "domain": domain, "nice": False, "zero": False}
+    scale = ({"type": "log"} if axis["log"] else {"zero": False}) | {"domain": domain, "nice": False}
     return {"field": field, "type": "quantitative", "title": axis["name"], "scale": scale, "axis": {"grid": False}}
 
 

@@ -178,3 +178,14 @@ def test_a_timeout_excuses_imports_and_survives_an_estimator_that_takes_its_sign
     study.write("pair.py", source)
     study.sweep("[lazy, stuck]", replicates=1, plugins="[toys.py, pair.py]", extra="timeout: 0.8")
     assert list(study.run(workers=1).export().status) == ["ok", "timeout"]
+
+
+def test_a_search_gives_one_answer_whatever_the_workers(study):
+    study.sweep("[mean, stacked]", "[normal: {n: {from: 2, to: 30}, sd: {from: 1, to: 2}}]", replicates=20)
+    options = {"measure": "bias", "budget": 400, "tracking": False, "report": False, "progress": False}
+    here, there = (
+        causalarena.search(study.folder / "study.yaml", workers=workers, out=study.folder / str(workers), **options)
+        for workers in (0, 2)
+    )
+    assert_frame_equal(here.export().drop(columns="seconds"), there.export().drop(columns="seconds"), check_exact=True)
+    assert here.worst()[["text", "entry"]].equals(there.worst()[["text", "entry"]])

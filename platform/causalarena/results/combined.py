@@ -239,6 +239,7 @@ class _Study:
         return replace(
             designs[0],
             nulls=nulls,
+            search=None,
             name=" + ".join(dict.fromkeys(design.name for design in designs)),
             replicates=max(counts),
             cells=_with_estimands(self.cells, rows, "cell"),
