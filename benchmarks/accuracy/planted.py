@@ -24,11 +24,11 @@ def severity(kind, x, centre):
     away = x - centre
     match kind:
         case "pocket":  # round, in three parameters
-            return bump(np.linalg.norm(away[..., :3], axis=-1), 0.14)
+            return bump(np.linalg.norm(away[..., :3], axis=-1), 0.15)
         case "ridge":  # thin and diagonal in two, and fading along a third
             return bump((away[..., 0] - away[..., 1]) / 2**0.5, 0.012) * bump(away[..., 2], 0.2)
         case "corner":  # rising to a corner of four
-            return np.prod(1 - np.abs(x[..., :4] - (centre[:4] > 0.5)), axis=-1) ** 1.5
+            return np.prod(1 - np.abs(x[..., :4] - (centre[:4] > 0.5)), axis=-1) ** 0.8
         case "box":  # with sharp edges and no slope to follow, in three
             return (np.abs(away[..., :3]) < 0.1).all(axis=-1) * 1.0
         case "needle":  # at the low end of one parameter, within a band of another
