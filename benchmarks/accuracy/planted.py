@@ -46,7 +46,7 @@ FAULTS = {
     "needle": "wild",
     "decoy": "small SE",
 }
-"""The third fault has heavy tails, and the fourth is a share of gross errors. Those two give limits and no SE."""
+"""`t limits` have heavy tails, and `wild` is a share of gross errors. Those two give limits and no SE."""
 DF = 3
 T = float(stdtrit(DF, 0.975))
 

@@ -1,7 +1,7 @@
 """How much of a planted weakness `search` finds, beside a grid and random cells, and how often it accuses falsely.
 
-A share is the true shortfall of coverage in the cell that was picked, over the largest anywhere. The grid and the random
-cells pick their lowest coverage in 500 replicates, which are drawn from the binomial distribution that they would have.
+A share is the true shortfall of coverage in the cell that was picked, over the largest anywhere. The grid and the
+random cells pick their lowest coverage in 500 replicates, which is drawn from its binomial distribution.
 
 Usage: python -m benchmarks.accuracy.search [SEEDS] [SOUND_SEARCHES] [KIND...]
 """

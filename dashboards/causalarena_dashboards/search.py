@@ -64,7 +64,7 @@ class Summary:
 
 
 def lines(found: Summary, width: int) -> str:
-    """Say what was found, with the entry that repeats each cell. An entry stays on one line, so that it can be copied."""
+    """Say what was found, with the entry that repeats each cell. That stays on one line, to be copied."""
     paragraphs = []
     for row in found.rows:
         said = textwrap.wrap(printable(found.line(row)), max(width, 20), break_on_hyphens=False)

@@ -17,10 +17,14 @@ PUBLIC = {name: each for name, each in PUBLIC.items() if inspect.isclass(each) o
 
 @pytest.fixture(scope="module")
 def folder(tmp_path_factory):
-    """The examples read the results in results/example."""
+    """The examples read the results in results/example and results/example-search."""
     folder = tmp_path_factory.mktemp("examples")
     sweep = {"scenarios": [{"snaftm": {"n": 500}}], "estimators": ["cox"], "replicates": 5}
     causalarena.run(sweep, out=folder / "results" / "example", workers=0, tracking=False, report=False)
+    sweep["scenarios"] = [{"snaftm": {"n": {"from": 300, "to": 600}}}]
+    causalarena.search(
+        sweep, budget=30, out=folder / "results" / "example-search", workers=0, tracking=False, report=False
+    )
     return folder
 
 

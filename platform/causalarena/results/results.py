@@ -238,7 +238,7 @@ class Results:
         store, name = (self._store, REPORT) if file is None else (Store(Path(file).parent), Path(file).name)
         if store is None or not name.lower().endswith((".html", ".htm")):
             raise InputError("the report needs a file whose name ends in .html")
-        if self.design.search:
+        if self.design.search and not (by or reference):
             page = searched.page(self._searched(), self.design, self.caveats(), self._state())
             store.write(name, page.encode(errors="replace"))
             return store.folder / name

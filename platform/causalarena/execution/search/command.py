@@ -8,14 +8,13 @@ from pathlib import Path
 from typing import Any
 
 import numpy as np
-import pandas as pd
 
 from causalarena.errors import InputError, unknown
 from causalarena.execution.executors import Executor, executor_for
 from causalarena.execution.kept import is_folder, save_copies, save_once, stored_once, with_copies
 from causalarena.execution.options import split_options, takes_options
 from causalarena.execution.progress import progress_bar
-from causalarena.execution.repeats import FIT, mark_unrepeatable
+from causalarena.execution.repeats import mark_unrepeatable
 from causalarena.execution.reuse import variants_named
 from causalarena.execution.run import JOB_RECORD, SweepSource, job_advice, with_views
 from causalarena.execution.search.fitting import Fitter, Request, with_cells
@@ -23,8 +22,8 @@ from causalarena.execution.search.losses import COMPARED_ON, LOSSES, Loss, PerFi
 from causalarena.execution.search.space import Place, Space
 from causalarena.execution.search.team import Team, subjects_of
 from causalarena.records import Design, Finding, Search
-from causalarena.results.results import Results, with_measures
-from causalarena.results.searched import ranked_by
+from causalarena.results.results import Results
+from causalarena.results.searched import ranked_by, search_of
 from causalarena.results.store import Store
 from causalarena.results.tracking import check_tracking_uri
 from causalarena.sweep.entries import entry_text
@@ -133,21 +132,18 @@ def _search(
     sweep: Sweep, teams: list[Team], space: Space, loss: Loss, store: Store, executor: Executor, most: int
 ) -> int:
     """Run the teams' rounds side by side, store the findings, and return the number of fits that had to run."""
-    examples = list(map(Place, sweep.design.cells, sweep.cells))
+    examples, rounds = list(map(Place, sweep.design.cells, sweep.cells)), [team.next_round() for team in teams]
+    sample = [*(request.place for some in rounds for request in some[:TESTED_CELLS]), *_earlier_worst(store, space)]
     with progress_bar(most, executor.options.progress) as advance:
-        first = [team.next_round() for team in teams]
-        sample = [*(r.place for some in first for r in some[:TESTED_CELLS]), *_earlier_worst(store, space), *examples]
-        fitter = Fitter(sweep, _distinct(sample), store, executor, advance)
-        requests, unsimulated, labels = [request for some in first for request in some], [], {}
-        while requests:
+        fitter = Fitter(sweep, _distinct([*sample, *examples]), store, executor, advance)
+        while requests := [request for some in rounds for request in some]:
             rows = fitter.rows(requests)
             if loss.needs_rivals and loss.by is None:
                 loss.by = usual_comparison(rows)
-            unsimulated.append(rows.loc[rows.status == "scenario_error", [*FIT, "message"]])
-            labels |= {request.place.cell.key: request.place.variant for request in requests}
+            space.note_failures(rows)
             for team in teams:
                 team.learn(rows)
-            requests = [request for team in teams for request in team.next_round()]
+            rounds = [team.next_round() for team in teams]
         confirming = _confirming(fitter.sweep, teams, examples, loss)
         design = confirming.design
         places = list(map(Place, design.cells, confirming.cells))
@@ -156,17 +152,16 @@ def _search(
 
     seconds = sum(outcome.seconds for outcome in fitter.outcomes)
     design = mark_unrepeatable(confirming, fitter.outcomes, seconds, executor).design
-    assert design.search
-    findings = list(_judged(with_measures(Results(design, store.fits(design), []), sweep.measures), teams))
-    findings = [
-        replace(each, entry=entry_text(places[each.cell].cell.scenario, design.cells[each.cell])) for each in findings
-    ]
-    notes = [*space.notes(), *_unsimulated(unsimulated, labels), *_failures(design, teams)]
-    spent = sum(team.fits.total() for team in teams)
+    found = replace(
+        search_of(design),
+        findings=list(_judged(Results(design, store.fits(design), []), teams)),
+        notes=[*space.notes(), *(note for team in teams for note in team.notes())],
+        fits=sum(team.fits.total() for team in teams),
+    )
     save_once(store, executor.computed)
     save_copies(sweep, store, with_versions=False)
     fitter.save_tried()
-    store.save_design(replace(design, search=replace(design.search, findings=findings, notes=notes, fits=spent)))
+    store.save_design(replace(design, search=found))
     return fitter.ran
 
 
@@ -188,41 +183,19 @@ def _confirming(sweep: Sweep, teams: list[Team], examples: list[Place], loss: Lo
     found = [each for team in teams for each in team.worst_cells(examples)]
     places = _distinct([place for _, place in found])
     keys = [place.cell.key for place in places]
-    findings = [replace(finding, cell=keys.index(place.cell.key)) for finding, place in found]
-    assert sweep.design.search
-    by = loss.by or ("rmse" if loss.needs_rivals else None)
-    return with_cells(sweep, places, search=replace(sweep.design.search, findings=findings, by=by))
+    findings = [
+        replace(finding, cell=keys.index(cell.key), entry=entry_text(cell.scenario, variant))
+        for finding, (variant, cell) in found
+    ]
+    return with_cells(sweep, places, search=Search(loss.name, loss.by, findings))
 
 
 def _judged(results: Results, teams: list[Team]) -> Iterator[Finding]:
     design, rows = results.design, results._rows
-    assert design.search
-    board = results._board(by := ranked_by(design, results._scores)).set_index(["cell", "method", "estimand"])
-    pairs = results._rankings(by).pairs
-    for finding in design.search.findings:
-        cell, j, estimand = key = finding.cell, finding.method, finding.estimand
-        own = pairs[(pairs.cell == cell) & (pairs.method == j) & (pairs.estimand == estimand)]
-        unseen = PerFit(rows[rows.cell == cell], design, range(design.replicates))
-        yield next(team for team in teams if j in team.methods).judged(finding, board.loc[key], own, unseen)
-
-
-def _unsimulated(rounds: list[pd.DataFrame], variants: dict[str, Any]) -> Iterator[str]:
-    failed = (
-        pd.concat(rounds).drop_duplicates(["cell", "replicate"]).sort_values(["replicate", "cell"]) if rounds else None
-    )
-    for name, rows in () if failed is None else failed.groupby(failed.cell.map(lambda key: variants[key].name)):
-        yield (
-            f"The scenario {name} failed on {len(rows):,} replicates in {rows.cell.nunique():,} cells, which count "
-            f"against no estimator. The first was {variants[rows.cell.iat[0]].label}: "
-            f"{' '.join(rows.message.iat[0][:200].split())}"
-        )
-
-
-def _failures(design: Design, teams: list[Team]) -> Iterator[str]:
-    assert design.search
-    for team in teams if design.search.measure != "failure_rate" else ():
-        for j in (j for j in team.methods if team.failed[j]):
-            yield (
-                f"{design.methods[j].label} failed in {team.failed[j]:,} of the {team.fits[j]:,} fits of its search. "
-                "A search on the measure failure_rate finds where."
-            )
+    rankings = results._rankings(ranked_by(design, results._scores))
+    board, pairs = (table.set_index(["cell", "method", "estimand"]) for table in (rankings.board, rankings.pairs))
+    for finding in search_of(design).findings:
+        key = finding.cell, finding.method, finding.estimand
+        unseen = PerFit(rows[rows.cell == finding.cell], design, range(design.replicates))
+        team = next(team for team in teams if finding.method in team.methods)
+        yield team.judged(finding, board.loc[key], pairs[pairs.index.isin([key])], unseen)

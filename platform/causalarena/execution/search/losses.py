@@ -64,8 +64,8 @@ class Loss(ABC):
         return means.max(axis=1)
 
     @abstractmethod
-    def judge(self, row: Any, pairs: pd.DataFrame, tests: int) -> Judgement:
-        """Judge a row of the board. The estimator has `tests` rows, which share its chance of a false alarm."""
+    def judge(self, row: Any, pairs: pd.DataFrame, values: np.ndarray, tests: int) -> Judgement:
+        """Judge a row of the board, given its fits' values. The estimator's `tests` rows share one chance of error."""
 
     def shown(self, values: np.ndarray, column: int) -> np.ndarray:
         """Turn one column of the values into the numbers that a reader knows."""
@@ -98,7 +98,7 @@ class Coverage(Loss):
         # Errors need not be normal, so the share that a normal distribution would give never strays far from that seen.
         return np.clip(0.7 * if_normal + 0.3 * misses, 0.5 * misses, 2 * misses) - allowed
 
-    def judge(self, row: Any, pairs: pd.DataFrame, tests: int) -> Judgement:
+    def judge(self, row: Any, pairs: pd.DataFrame, values: np.ndarray, tests: int) -> Judgement:
         does = "over-rejects" if row.verdict == "over-rejects" else "under-covers"
         return Judgement(row.coverage_p < VALIDITY_ALPHA, does)  # The board has allowed for the other rows.
 
@@ -113,8 +113,12 @@ class Bias(Loss):
         error = _tamed(per_fit("bias", method, estimand))
         return np.column_stack([error, -error])
 
-    def judge(self, row: Any, pairs: pd.DataFrame, tests: int) -> Judgement:
-        p = 2 * stdtr(row.replicates - row.failed - 1, -np.abs(row.bias) / np.float64(row.bias_mcse))
+    def judge(self, row: Any, pairs: pd.DataFrame, values: np.ndarray, tests: int) -> Judgement:
+        """Skewed errors set off a t test too often, so it must also hold after Hall's correction for skewness."""
+        errors, t = pd.Series(values[:, 0]).dropna(), row.bias / np.float64(row.bias_mcse)
+        skew = np.nan_to_num(errors.skew()) / np.sqrt(len(errors))
+        corrected = t + skew * (2 * t**2 + 1) / 6 + skew**2 * t**3 / 27
+        p = 2 * stdtr(len(errors) - 1, -np.fmin(abs(t), abs(corrected)))
         is_rounding = abs(row.bias) < 1e-12 * abs(row.mean_estimate)
         does = f"is biased {'downwards' if row.bias < 0 else 'upwards'}"
         return Judgement(p * tests < VALIDITY_ALPHA and not is_rounding, does, int(row.bias < 0))
@@ -129,7 +133,7 @@ class Failures(Loss):
     def values(self, per_fit: PerFit, method: int, estimand: str) -> np.ndarray:
         return per_fit("failure_rate", method, estimand)[:, None]
 
-    def judge(self, row: Any, pairs: pd.DataFrame, tests: int) -> Judgement:
+    def judge(self, row: Any, pairs: pd.DataFrame, values: np.ndarray, tests: int) -> Judgement:
         return Judgement(row.failed > 0, "fails")
 
 
@@ -152,7 +156,7 @@ class Gap(Loss):
         own = means[:, -1].clip(0)
         return np.sqrt(own) - np.sqrt((own - means[:, :-1].max(axis=1)).clip(0))
 
-    def judge(self, row: Any, pairs: pd.DataFrame, tests: int) -> Judgement:
+    def judge(self, row: Any, pairs: pd.DataFrame, values: np.ndarray, tests: int) -> Judgement:
         lost = pairs[(pairs.outcome == "loses") & (pairs.gap > 0) & (pairs.p_value * tests < VALIDITY_ALPHA)]
         if lost.empty:
             return Judgement(False, "")

@@ -1,7 +1,7 @@
 """Where the trouble is: the region around the worst cell in which it is at least half as bad, in words and as a map."""
 
 from collections.abc import Callable, Sequence
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -14,15 +14,19 @@ INDIFFERENCE_EVIDENCE = 1
 PASSES, BINS, TILES, NEIGHBOURS = 4, 12, 24, 80
 
 
-class Region:
-    """`values` has each fit's trouble, at its shares of the axes. At the `worst` shares their mean is `peak`."""
+class Evidence(NamedTuple):
+    """For each fit, its share of each axis, how bad it was, and whether it is one of those that were spread evenly."""
 
-    def __init__(
-        self, axes: Sequence[Axis], shares: np.ndarray, values: np.ndarray, worst: np.ndarray, peak: float | None
-    ) -> None:
-        """Without a peak no trouble was confirmed, and the region is everywhere."""
+    shares: np.ndarray
+    values: np.ndarray
+    is_even: np.ndarray
+
+
+class Region:
+    def __init__(self, axes: Sequence[Axis], fits: Evidence, worst: np.ndarray, peak: float | None) -> None:
+        """`peak` is the mean value at the `worst` shares. It is None if no trouble was confirmed."""
         self._axes, self._worst, self._half = axes, worst, peak / 2 if peak and peak > 0 else None
-        self._shares, self._values = shares[~np.isnan(values)], values[~np.isnan(values)]
+        self._shares, self._values, self._is_even = (each[~np.isnan(fits.values)] for each in fits)
         self._inside = np.ones(self._shares.shape, bool)
         """For each fit and axis, whether the fit is within the region on that axis."""
         if self._half:
@@ -79,21 +83,19 @@ class Region:
         others = [axis for axis in range(len(self._axes)) if axis not in limited]
         idle = [axis for axis in others if self._does_not_matter(axis)]
         if not limited:
-            if idle == others:
-                return "whatever the parameters are" if others else ""
-            if self._half and self._is_widespread(self._half):
-                return "over much of the ranges"
-            return "in the cell below; the fits do not show how far that reaches"
+            return self._without_limits(none_matters=idle == others) if others else ""
         where = f"when {_listed([self._condition(axis) for axis in limited], 'and')}"
         if len(idle) == len(others) > 1:
             return f"{where}; the other parameters do not matter"
         names = _listed([self._axes[axis].name for axis in idle], "and")
         return f"{where}; {names} {'do' if idle[1:] else 'does'} not matter" if idle else where
 
-    def _is_widespread(self, half: float) -> bool:
-        """The first fits are spread evenly, so they speak for the ranges as a whole."""
-        even = self._values[: len(self._values) // 4]
-        return len(even) > 1 and even.mean() - 2 * even.std() / np.sqrt(len(even)) > half / 2
+    def _without_limits(self, none_matters: bool) -> str:
+        even = self._values[self._is_even]
+        at_least = even.mean() - 2 * even.std() / np.sqrt(len(even)) if len(even) > 4 else 0
+        if not self._half or at_least < self._half / 2:
+            return "in the cell below; the fits do not show how far that reaches"
+        return "whatever the parameters are" if none_matters and at_least > self._half else "over much of the ranges"
 
     def _span(self, axis: int) -> tuple[float, float]:
         every = self._shares[:, axis]
@@ -118,8 +120,7 @@ class Region:
 
     def map(self, shown: Callable[[np.ndarray], np.ndarray]) -> dict[str, Any]:
         """Return a profile along each axis and, if there is trouble, tiles over the two most limited ones."""
-        axes = sorted(range(len(self._axes)), key=lambda axis: self._inside[:, axis].mean() == 1)
-        axes[: len(self._limited)] = sorted(self._limited, key=lambda axis: self._inside[:, axis].mean())
+        axes = np.argsort(self._inside.sum(axis=0), kind="stable").tolist()
         drawn: dict[str, Any] = {"axes": [self._profile(axis, shown) for axis in axes]}
         if self._half and len(axes) > 1:
             drawn["tiles"] = self._tiles(axes[0], axes[1], shown)
@@ -147,9 +148,8 @@ class Region:
         from scipy.spatial import KDTree
 
         chosen, counts = self._within(x, y), [_bins(self._axes[axis], TILES) for axis in (x, y)]
-        scale = np.array(
-            [count if count < TILES or not self._axes[a].range else 1 for a, count in zip((x, y), counts, strict=True)]
-        )
+        is_stepped = [self._axes[axis].range is None or _bins(self._axes[axis], TILES) < TILES for axis in (x, y)]
+        scale = np.where(is_stepped, counts, 1)
         shares = self._shares[chosen][:, [x, y]]
         shares = np.where(scale > 1, np.minimum(np.floor(shares * scale), scale - 1) + 0.5, shares)
         middles = np.stack(np.meshgrid(*((np.arange(n) + 0.5) / n for n in counts), indexing="ij"), axis=-1)

@@ -29,7 +29,7 @@ NEAR_END = 0.15
 PRIOR_FITS = 50
 """In the race, the forest's prediction counts as this many fits."""
 FEWEST_ANSWERED = 0.25
-"""Where a smaller share of the fits has a value, their mean is shrunk towards no trouble."""
+"""A point comes last if a smaller share of its fits has a value, since it could hardly be confirmed."""
 
 Predict = Callable[[np.ndarray], np.ndarray]
 
@@ -63,7 +63,9 @@ class Target:
 
     def score(self, means: np.ndarray, rough: bool) -> np.ndarray:
         """Return the badness of means of `counted`."""
-        return self.badness(means[:, :-1] / np.maximum(means[:, -1:], FEWEST_ANSWERED), rough)
+        answered = means[:, -1]
+        badness = self.badness(means[:, :-1] / np.maximum(answered, FEWEST_ANSWERED)[:, None], rough)
+        return np.where(answered >= FEWEST_ANSWERED, badness, (answered - 1) * 1e300)
 
 
 class Strategy:
@@ -85,6 +87,8 @@ class Strategy:
         self._levels = np.array([[len(levels), *axes, *[1] * (width - len(axes))] for axes in levels])
         self.positions = np.zeros((0, 1 + width))
         """The position of each fit so far."""
+        self.even_fits = 0
+        """How many of the first fits are spread evenly."""
 
     def __iter__(self) -> Iterator[list[Visit]]:
         for asked in self._stages():
@@ -95,6 +99,7 @@ class Strategy:
 
     def _stages(self) -> Iterator[Iterable[Visit]]:
         yield self._spread(int(SPREAD * self._budget))
+        self.even_fits = len(self.positions)
         if not (targets := [target for target in self._targets if target.has_values]):
             return
         budget = self._budget / len(targets)

@@ -10,8 +10,8 @@ import pandas as pd
 
 from causalarena.execution.repeats import FIT
 from causalarena.execution.search.fitting import Request
-from causalarena.execution.search.losses import Loss, PerFit
-from causalarena.execution.search.region import Region
+from causalarena.execution.search.losses import Failures, Loss, PerFit
+from causalarena.execution.search.region import Evidence, Region
 from causalarena.execution.search.space import Place, Space
 from causalarena.execution.search.strategy import Strategy, Target
 from causalarena.records import FAILED, FIRST_SEARCHED, Design, Finding
@@ -36,7 +36,7 @@ class Team:
         self._rounds = iter(self._strategy)
         self._replicates = range(FIRST_SEARCHED, FIRST_SEARCHED)
         self._known: dict[bytes, Place | None] = {}
-        self.fits, self.failed = Counter[int](), Counter[int]()
+        self.fits, self._failed = Counter[int](), Counter[int]()
         self._cells: dict[int, set[str]] = {j: set() for j in methods}
 
     def _entry(self, position: np.ndarray) -> int:
@@ -75,9 +75,16 @@ class Team:
         for subject, target in self.targets.items():
             target.add(self._loss.values(per_fit, *subject))
         self.fits.update(rows.drop_duplicates(FIT).method.tolist())
-        self.failed.update(rows[rows.status.isin(FAILED)].drop_duplicates(FIT).method.tolist())
+        self._failed.update(rows[rows.status.isin(FAILED)].drop_duplicates(FIT).method.tolist())
         for j, cells in rows.groupby("method").cell:
             self._cells[j].update(cells.tolist())
+
+    def notes(self) -> Iterator[str]:
+        for j in (j for j in self.methods if self._failed[j] and not isinstance(self._loss, Failures)):
+            yield (
+                f"{self._design.methods[j].label} failed in {self._failed[j]:,} of the {self.fits[j]:,} fits of its "
+                "search. A search on the measure failure_rate finds where."
+            )
 
     def worst_cells(self, examples: Sequence[Place]) -> Iterator[tuple[Finding, Place]]:
         """Yield the findings that are to be confirmed. Where no fit had a value, an example shows why."""
@@ -95,7 +102,8 @@ class Team:
     def judged(self, finding: Finding, row: Any, pairs: pd.DataFrame, unseen: PerFit) -> Finding:
         """Complete a finding from its row of the board, its pairs, and its fits on the unseen replicates."""
         loss, j, target = self._loss, finding.method, self.targets[finding.method, finding.estimand]
-        confirmed, does, column = loss.judge(row, pairs, tests=sum(method == j for method, _ in self.targets))
+        values = loss.values(unseen, j, finding.estimand)
+        confirmed, does, column = loss.judge(row, pairs, values, tests=sum(method == j for method, _ in self.targets))
         effort = f"{self.fits[j]:,} fits in {len(self._cells[j]):,} cell{'s' * (len(self._cells[j]) != 1)}"
         if target.worst is None or target.values is None or not finding.position:
             cause = f" ({' '.join(row.note[:200].split())})" if isinstance(row.note, str) else ""
@@ -110,8 +118,9 @@ class Team:
             column = int(np.argmax([-np.inf if k == j else np.nanmean(target.values[:, k]) for k in self.methods]))
         axes, positions = self._space.axes[self._entry(target.worst)], self._strategy.positions
         same, shares = positions[:, 0] == target.worst[0], slice(1, 1 + len(axes))
-        peak = pd.Series(loss.values(unseen, j, finding.estimand)[:, column]).mean() if confirmed else None
-        region = Region(axes, positions[same, shares], target.values[same, column], target.worst[shares], peak)
+        is_even = np.arange(len(positions)) < self._strategy.even_fits
+        fits = Evidence(positions[same, shares], target.values[same, column], is_even[same])
+        region = Region(axes, fits, target.worst[shares], pd.Series(values[:, column]).mean() if confirmed else None)
         if confirmed:
             scenario = f"in {self._space.grids[self._entry(target.worst)].plugin.name}" * (len(self._entries) > 1)
             text = " ".join(filter(None, [does, scenario, region.in_words()]))
