@@ -88,12 +88,12 @@ def figure(row: Row) -> Figure:
     drawn = row["map"]
     limits = [m + side * se for axis in drawn["axes"] for m, se in _known(axis) for side in (-2, 2)]
     low, high = min([drawn["sound"], *limits]), max([drawn["sound"], *limits])
-    if drawn["title"] in ("coverage", "failure rate"):
+    if drawn["measure"] in ("coverage", "failure rate"):
         low, high = max(low, 0), min(high, 1)
     panels = [_profile(axis, drawn, [low, high], is_first=not i) for i, axis in enumerate(drawn["axes"])]
     profiles = {"concat": panels, "columns": 3 if "tiles" in drawn else 4}
     title = {
-        "text": f"{row['label']}: {drawn['title']} for {row['estimand']}",
+        "text": f"{row['label']}, {row['estimand']}: {drawn['title']}",
         "subtitle": "from the search's own fits",
     }
     return Figure(
@@ -108,7 +108,7 @@ def _known(axis: Mapping[str, Any]) -> Iterator[tuple[float, float]]:
 def _along(axis: Mapping[str, Any], field: str) -> Spec:
     if "labels" in axis:
         slanted = {"labelAngle": -30 * (sum(map(len, axis["labels"])) > 24 and field != "y"), "labelLimit": 140}
-        scale = {"domain": axis["labels"]}
+        scale = {"type": "band", "domain": axis["labels"]}
         return {"field": field, "type": "nominal", "title": axis["name"], "scale": scale, "axis": slanted}
     domain = [axis["edges"][0], axis["edges"][-1]]
     scale = ({"type": "log"} if axis["log"] else {"zero": False}) | {"domain": domain, "nice": False}
@@ -135,13 +135,17 @@ def _profile(axis: Mapping[str, Any], drawn: Mapping[str, Any], domain: list[flo
     x = _along(axis, "x")
     y = {
         "type": "quantitative",
-        "title": drawn["title"] if is_first else None,
+        "title": drawn["measure"] if is_first else None,
         "scale": {"domain": domain, "zero": False},
     }
-    hints = [{"field": "mean", "title": drawn["title"], "format": ".3~g"}, {"field": "fits"}]
-    spans = [dict(zip(("x", "x2"), axis["span"], strict=True))] if axis.get("span") else []
+    hints = [{"field": "mean", "title": drawn["measure"], "format": ".3~g"}, {"field": "fits"}]
+    is_list = "labels" in axis
+    spans = (
+        [{"x": label} for label in axis["span"]] if is_list else [{"x": a, "x2": b} for a, b in pairwise(axis["span"])]
+    )
+    ends = {} if is_list else {"x2": {"field": "x2"}}
     layers = [
-        *[_layer({"type": "rect", "color": ORANGE, "opacity": 0.2}, spans, x=x, x2={"field": "x2"})] * len(spans),
+        *[_layer({"type": "rect", "color": ORANGE, "opacity": 0.2}, spans, x=x, **ends)] * bool(spans),
         _layer(
             {"type": "rule", "color": INK, "strokeDash": [4, 3]}, [{"mean": drawn["sound"]}], y=y | {"field": "mean"}
         ),
@@ -166,10 +170,10 @@ def _tiles(drawn: Mapping[str, Any]) -> Spec:
     furthest = max([drawn["sound"], *(row["mean"] for row in rows)], key=lambda mean: drawn["sign"] * mean)
     scale = {"domain": [drawn["sound"], furthest], "range": ["#f7f4ee", VERMILION], "clamp": True, "interpolate": "lab"}
     legend = {"orient": "bottom", "gradientLength": TILES_SIZE}
-    colour = {"field": "mean", "type": "quantitative", "title": drawn["title"], "scale": scale, "legend": legend}
+    colour = {"field": "mean", "type": "quantitative", "title": drawn["measure"], "scale": scale, "legend": legend}
     at = {"x": _along(across, "x"), "y": _along(up, "y")}
     ends = {f"{name}2": {"field": f"{name}2"} for name, axis in (("x", across), ("y", up)) if "edges" in axis}
-    hints = [{"field": "mean", "title": drawn["title"], "format": ".3~g"}]
+    hints = [{"field": "mean", "title": drawn["measure"], "format": ".3~g"}]
     cross = {"type": "point", "shape": "cross", "size": 130, "fill": INK, "stroke": "white", "opacity": 1}
     layers = [
         _layer({"type": "rect"}, rows, **at, **ends, color=colour, tooltip=hints),

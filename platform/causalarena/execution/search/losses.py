@@ -128,7 +128,7 @@ class Bias(Loss):
 
 
 class Failures(Loss):
-    name, trouble, needs = "failure_rate", "failure", "fits"
+    name, trouble, needs = "failure_rate", "failure", "answers or errors"
 
     def values(self, per_fit: PerFit, method: int, estimand: str) -> np.ndarray:
         return per_fit("failure_rate", method, estimand)[:, None]

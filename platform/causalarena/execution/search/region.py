@@ -102,11 +102,14 @@ class Region:
         kept = np.r_[every[self._inside[:, axis]], self._worst[axis]]
         return kept.min() if kept.min() > every.min() else 0.0, kept.max() if kept.max() < every.max() else 1.0
 
+    def _kept_labels(self, axis: int) -> list[str]:
+        labels, shares = self._axes[axis].labels, self._shares[self._inside[:, axis], axis]
+        return [labels[place] for place in np.unique((shares * len(labels)).astype(int))]
+
     def _condition(self, axis: int) -> str:
         about = self._axes[axis]
         if about.range is None:
-            places = np.unique((self._shares[self._inside[:, axis], axis] * len(about.labels)).astype(int))
-            return f"{about.name} is {_listed([about.labels[place] for place in places], 'or')}"
+            return f"{about.name} is {_listed(self._kept_labels(axis), 'or')}"
         span = self._span(axis)
         steps = 20 if span[1] - span[0] > 0.1 else 200
         low, high = (about.range.at(share, steps) for share in span)
@@ -135,7 +138,11 @@ class Region:
         ses = np.sqrt(np.bincount(bins, (values - means[bins]) ** 2, count)) / fits
         profile = {"name": about.name, "means": _rounded(means), "ses": _rounded(ses), "fits": fits.tolist()}
         if about.range is None:
-            return profile | {"labels": list(about.labels), "worst": about.labels[int(self._worst[axis] * count)]}
+            span, worst = (
+                self._kept_labels(axis) * (axis in self._limited),
+                about.labels[int(self._worst[axis] * count)],
+            )
+            return profile | {"labels": list(about.labels), "span": span, "worst": worst}
         shares = {"middles": (np.arange(count) + 0.5) / count, "edges": np.linspace(0, 1, _bins(about, TILES) + 1)}
         shares["span"] = np.array(self._span(axis) if axis in self._limited else [])
         # A whole number owns the stretch up to the next, which is drawn around it unless the scale is logarithmic.
@@ -153,10 +160,11 @@ class Region:
         shares = self._shares[chosen][:, [x, y]]
         shares = np.where(scale > 1, np.minimum(np.floor(shares * scale), scale - 1) + 0.5, shares)
         middles = np.stack(np.meshgrid(*((np.arange(n) + 0.5) / n for n in counts), indexing="ij"), axis=-1)
-        distances, nearest = KDTree(shares).query(middles * scale, NEIGHBOURS, distance_upper_bound=0.2)
+        neighbours, near = np.clip(len(shares) // 100, 10, NEIGHBOURS), max(0.07, 3 / np.sqrt(1 + len(shares)))
+        distances, nearest = KDTree(shares).query(middles * scale, neighbours, distance_upper_bound=0.2)
         found = np.isfinite(distances).sum(axis=-1)
         sums = np.r_[shown(self._values[chosen]), 0][nearest].sum(axis=-1)
-        return list(map(_rounded, sums / np.where((found > 4) & (distances[..., 0] < 0.07), found, np.nan)))
+        return list(map(_rounded, sums / np.where((found > 4) & (distances[..., 0] < near), found, np.nan)))
 
 
 def _reach(gains: np.ndarray, noise: float) -> int:

@@ -105,13 +105,10 @@ class Team:
         values = loss.values(unseen, j, finding.estimand)
         confirmed, does, column = loss.judge(row, pairs, values, tests=sum(method == j for method, _ in self.targets))
         effort = f"{self.fits[j]:,} fits in {len(self._cells[j]):,} cell{'s' * (len(self._cells[j]) != 1)}"
+        cause = f" ({' '.join(row.note[:200].split())})" if isinstance(row.note, str) else ""
         if target.worst is None or target.values is None or not finding.position:
-            cause = f" ({' '.join(row.note[:200].split())})" if isinstance(row.note, str) else ""
-            text = (
-                f"{does} in the cell below"
-                if confirmed
-                else f"gave no {loss.needs} in {effort}, so nothing was searched"
-            )
+            unsearched = f"could not be searched, as {effort} gave no {loss.needs}"
+            text = f"{does} in the cell below" if confirmed else unsearched
             return replace(finding, confirmed=bool(confirmed), text=text + cause)
 
         if not confirmed and loss.needs_rivals:
@@ -123,10 +120,15 @@ class Team:
         region = Region(axes, fits, target.worst[shares], pd.Series(values[:, column]).mean() if confirmed else None)
         if confirmed:
             scenario = f"in {self._space.grids[self._entry(target.worst)].plugin.name}" * (len(self._entries) > 1)
-            text = " ".join(filter(None, [does, scenario, region.in_words()]))
+            text = " ".join(filter(None, [does, scenario, region.in_words()])) + cause * isinstance(loss, Failures)
         else:
             text = f"showed no {loss.trouble} that held up, after {effort}. That is no proof that there is none"
         drawn = region.map(lambda values: loss.shown(values, column))
         sound, bad = loss.shown(np.array([0.0, 1.0]), column).tolist()
-        drawn |= {"title": loss.title(column), "sound": sound + 0.0, "sign": round(bad - sound)}
+        drawn |= {
+            "title": loss.title(column),
+            "measure": loss.name.replace("_", " "),
+            "sound": sound + 0.0,
+            "sign": round(bad - sound),
+        }
         return replace(finding, confirmed=bool(confirmed), text=text, map=drawn)
