@@ -42,7 +42,8 @@ def save_tried(store: Store, fits: pd.DataFrame) -> None:
 
 def every_fit(store: Store, design: Design) -> tuple[Design, pd.DataFrame]:
     """Return a design with every cell that the search tried, and the rows. The parts' metadata describe those cells."""
-    rows, described = store.read_rows().merge(pd.read_parquet(store.fetch_one(TRIED))), {}
+    rows = store.read_rows().merge(pd.read_parquet(store.fetch_one(TRIED)))
+    described: dict[str, dict] = {}
     for name in store.parts():
         metadata = pq.read_schema(store.folder / name).metadata or {}
         described |= json.loads(metadata.get(b"causalarena", "{}")).get("variants", {})

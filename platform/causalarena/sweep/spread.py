@@ -74,7 +74,8 @@ def examples(grid: Grid) -> Grid:
     positions = even_points(FEWEST_TRIES, max(1, len(counts) + len(grid.ranges)))
     chosen: list[Plugin] = []
     errors: list[Rejected] = []
-    for axis, place in [(i, place) for i, count in enumerate(counts) for place in range(count)] or [(None, 0)]:
+    listed: list[tuple[int | None, int]] = [(i, place) for i, count in enumerate(counts) for place in range(count)]
+    for axis, place in listed or [(None, 0)]:
         tried, errors = positions.copy(), []
         if axis is not None:
             tried[:, axis] = (place + 0.5) / counts[axis]

@@ -80,9 +80,7 @@ def search(
             if (store.folder / JOB_RECORD).exists():
                 raise InputError(f"{store} waits for a submitted job. {job_advice(store)}")
             teams = [Team(methods, design, space, loss, fits) for methods, fits in budgets.items()]
-            most = sum(
-                len(team.methods) * (budgets[team.methods] + _to_confirm(design, team.methods)) for team in teams
-            )
+            most = sum(len(methods) * (fits + _to_confirm(design, methods)) for methods, fits in budgets.items())
             logger.info("%s: searching with up to %s fits", design.name, f"{most:,}")
             with executor_for(loaded, options) as executor:
                 ran = _search(loaded, teams, space, loss, store, executor, most)

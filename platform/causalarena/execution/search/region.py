@@ -36,7 +36,7 @@ class Region:
                     self._inside[:, axis] = self._best_limits(axis, self._half, strict)
 
     def _within(self, *apart_from: int) -> np.ndarray:
-        return np.delete(self._inside, apart_from, axis=1).all(axis=1)
+        return np.asarray(np.delete(self._inside, apart_from, axis=1).all(axis=1))
 
     def _best_limits(self, axis: int, half: float, strict: bool) -> np.ndarray:
         """Choose the values of one parameter that hold the most trouble beyond half of the worst."""

@@ -171,7 +171,8 @@ class Strategy:
         An average of many points is steadier than the worst of them, but it never reaches the end of a range.
         """
         top = visited[: max(FINALISTS, len(visited) // 10)]
-        spread, proposed, left = top.std(axis=0), [], top
+        spread, left = top.std(axis=0), top
+        proposed: list[np.ndarray] = []
         while len(left) and len(proposed) < FINALISTS:
             point, is_list = left[0], self._levels_at(left[0]) > 0
             entry = top[top[:, 0] == point[0]]
