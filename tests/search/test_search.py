@@ -2,6 +2,7 @@ import io
 import re
 import shutil
 from pathlib import Path
+from types import SimpleNamespace
 
 import numpy as np
 import pandas as pd
@@ -14,6 +15,7 @@ from scipy.stats import binom, norm
 import causalarena
 from causalarena import InputError
 from causalarena.cli import app
+from causalarena.execution.search.losses import Bias
 from causalarena.results.store import Store
 from tests.helpers import weak
 from tests.helpers.weak import Elsewhere, Many, Space, Weak
@@ -111,6 +113,18 @@ def test_each_measure_and_limits_without_an_se(tmp_path, how, measure, says, val
     row = search(tmp_path, how, measure=measure).worst().iloc[0]
     assert (is_in_the_weakness(row), row.text.startswith(f"{says} when b is")) == (True, True)
     assert row[measure] == pytest.approx(value, abs=3 * row[f"{measure}_mcse"])
+
+
+def test_skewed_errors_are_seldom_taken_for_bias():
+    """A plain t test rejects about 3% of these at the 1% level."""
+    errors, judge = np.random.default_rng(0).lognormal(size=(1500, 200)) - np.exp(0.5), Bias(None, None).judge
+
+    def confirmed(values):
+        row = SimpleNamespace(bias=values.mean(), bias_mcse=values.std(ddof=1) / 200**0.5, mean_estimate=1)
+        return judge(row, None, values[:, None], tests=1).confirmed
+
+    assert 0.002 < np.mean(list(map(confirmed, errors))) < 0.02
+    assert all(map(confirmed, errors[:20] + 1))
 
 
 @pytest.mark.parametrize(("how", "by"), [("noise", "interval_score"), ("bare", "rmse")])

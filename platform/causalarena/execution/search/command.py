@@ -119,9 +119,9 @@ def _budgets(design: Design, loss: Loss, budget: int | None) -> dict[tuple[int, 
     rows = max(len(subjects_of(design, methods)) for methods in teams)
     if budget is not None and budget < (least := rows * (design.replicates + FEWEST_FITS)):
         raise InputError(
-            f"a budget of {budget:,} fits is too small: an estimator needs {rows * design.replicates:,} to confirm "
-            f"{rows:,} cell{'s' * (rows > 1)} on {design.replicates:,} replicate{'s' * (design.replicates > 1)}, and more to search. "
-            f"Raise it to at least {least:,}, or lower the replicates."
+            f"a budget of {budget:,} fits is too small: each estimator needs {design.replicates:,} to confirm a worst "
+            f"cell{f', {rows:,} times over,' * (rows > 1)} and more to search. Raise it to at least {least:,}, or "
+            "lower the replicates."
         )
     return {methods: USUAL_FITS if budget is None else int(budget) - _to_confirm(design, methods) for methods in teams}
 
