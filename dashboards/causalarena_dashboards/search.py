@@ -112,7 +112,13 @@ def _along(axis: Mapping[str, Any], field: str) -> Spec:
         return {"field": field, "type": "nominal", "title": axis["name"], "scale": scale, "axis": slanted}
     domain = [axis["edges"][0], axis["edges"][-1]]
     scale = ({"type": "log"} if axis["log"] else {"zero": False}) | {"domain": domain, "nice": False}
-    return {"field": field, "type": "quantitative", "title": axis["name"], "scale": scale, "axis": {"grid": False}}
+    return {
+        "field": field,
+        "type": "quantitative",
+        "title": axis["name"],
+        "scale": scale,
+        "axis": {"grid": False, "labelSeparation": 6},
+    }
 
 
 def _layer(mark: Spec, rows: Sequence[Row], **encoding: Any) -> Spec:
