@@ -18,7 +18,7 @@ from causalarena.execution.repeats import mark_unrepeatable
 from causalarena.execution.reuse import variants_named
 from causalarena.execution.run import JOB_RECORD, SweepSource, job_advice, with_views
 from causalarena.execution.search.fitting import Fitter, Request, with_cells
-from causalarena.execution.search.losses import COMPARED_ON, LOSSES, Loss, PerFit, usual_comparison
+from causalarena.execution.search.losses import COMPARED_ON, LOSSES, Loss, PerFit
 from causalarena.execution.search.space import Place, Space
 from causalarena.execution.search.team import Team, subjects_of
 from causalarena.records import Design, Finding, Search
@@ -136,8 +136,7 @@ def _search(
         fitter = Fitter(sweep, _distinct([*sample, *examples]), store, executor, advance)
         while requests := [request for some in rounds for request in some]:
             rows = fitter.rows(requests)
-            if loss.needs_rivals and loss.by is None:
-                loss.by = usual_comparison(rows)
+            loss.settle(rows)
             space.note_failures(rows)
             for team in teams:
                 team.learn(rows)
@@ -145,11 +144,13 @@ def _search(
         confirming = _confirming(fitter.sweep, teams, examples, loss)
         design = confirming.design
         places = list(map(Place, design.cells, confirming.cells))
-        fitter.rows([Request(places[i], j, range(design.replicates)) for i, j, _ in design.pairs()])
+        rows = fitter.rows([Request(places[i], j, range(design.replicates)) for i, j, _ in design.pairs()])
+        loss.settle(rows)  # The scenarios may have rejected every point before these.
         advance(0, 0, fitter.asked - most)
 
     seconds = sum(outcome.seconds for outcome in fitter.outcomes)
     design = mark_unrepeatable(confirming, fitter.outcomes, seconds, executor).design
+    design = replace(design, search=replace(search_of(design), by=loss.by))
     found = replace(
         search_of(design),
         findings=list(_judged(Results(design, store.fits(design), []), teams)),

@@ -59,7 +59,7 @@ class Fitter:
         self._stored = rows[~pd.MultiIndex.from_frame(rows[FIT]).isin(pd.MultiIndex.from_frame(rows[again][FIT]))]
         self._done = set(self._stored[FIT].itertuples(index=False, name=None))
         self._tried: list[pd.DataFrame] = []
-        self.has_written, self.ran = False, 0
+        self._has_written, self.ran = False, 0
         self.outcomes: list[Outcome] = []
         """Those of the last call of `rows`."""
 
@@ -104,20 +104,19 @@ class Fitter:
     def _run(self, blocks: list[Block], requests: Sequence[Request]) -> None:
         sweep, store, executor = self.sweep, self._store, self._executor
         variants = {each.key: each for each in (*sweep.design.methods, *(r.place.variant for r in requests))}
-        if not self.has_written:
+        if not self._has_written:
             executor.require_programs(blocks)
             require_repeatable(sweep, range(len(sweep.cells)), executor)
         for batch in executor.run(blocks):
             for each in sweep.inputs:
                 each.check_unchanged()
-            if not self.has_written:  # Until now, a search that cannot start changes nothing.
+            if not self.outcomes:  # Until now, a search that cannot start changes nothing.
+                self.save_tried()
+            if not self._has_written:
                 save_copies(sweep, store, with_versions=True)
                 forget_once(store, sweep.design)
-            if not self.outcomes:
-                self.save_tried()
-            if not self.has_written:
                 store.save_design(sweep.design)
-                self.has_written = True
+                self._has_written = True
             for results in (executor.computed, *(outcome.once for outcome in batch)):
                 save_once(store, results)
             store.append([outcome.columns for outcome in batch], sweep.design, variants)

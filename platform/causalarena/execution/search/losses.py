@@ -57,6 +57,9 @@ class Loss(ABC):
     def __init__(self, design: Design, by: str | None) -> None:
         self.design, self.by = design, by
 
+    def settle(self, rows: pd.DataFrame) -> None:  # noqa: B027
+        """Make the choices that depend on what the estimators give, if they are still open."""
+
     @abstractmethod
     def values(self, per_fit: PerFit, method: int, estimand: str) -> np.ndarray: ...
 
@@ -140,6 +143,12 @@ class Failures(Loss):
 class Gap(Loss):
     name, trouble, needs, needs_rivals = "gap", "loss to a rival", "scores beside a rival's", True
 
+    def settle(self, rows: pd.DataFrame) -> None:
+        """Unless a measure was chosen, estimators are compared on one that all of them have."""
+        answers = rows[rows.estimate.notna()]
+        with_intervals = answers.lower.notna().groupby([answers.method, answers.estimand]).any()
+        self.by = self.by or ("interval_score" if with_intervals.all() and not (answers.units > 1).any() else "rmse")
+
     def values(self, per_fit: PerFit, method: int, estimand: str) -> np.ndarray:
         """There is a column for the gap to each estimator. Its own column holds its score, for the root in an RMSE."""
         assert self.by
@@ -167,13 +176,6 @@ class Gap(Loss):
         assert self.by
         measure = MEASURES["mse" if self.by == "rmse" else self.by]
         return f"{measure.title or measure.name.replace('_', ' ')} less that of {self.design.methods[column].label}"
-
-
-def usual_comparison(rows: pd.DataFrame) -> str:
-    """Return the measure that estimators are compared on, unless one is chosen. All of them must have it."""
-    answers = rows[rows.estimate.notna()]
-    with_intervals = answers.lower.notna().groupby([answers.method, answers.estimand], observed=True).any()
-    return "interval_score" if with_intervals.all() and not (answers.units > 1).any() else "rmse"
 
 
 def _tamed(values: np.ndarray) -> np.ndarray:

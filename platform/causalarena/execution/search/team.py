@@ -47,12 +47,12 @@ class Team:
             self._known[key] = self._space.at(self._entry(position), position[1:])
         return self._known[key]
 
-    def running_at(self, place: Place) -> list[int]:
+    def _running_at(self, place: Place) -> list[int]:
         methods, partners = self._design.methods, self._design.partners[place.variant.name]
         return [j for j in self.methods if methods[j].name in partners and methods[j].estimands_on(place.variant)]
 
     def _accepts(self, position: np.ndarray) -> bool:
-        return bool((place := self._place(position)) and self.running_at(place))
+        return bool((place := self._place(position)) and self._running_at(place))
 
     def next_round(self) -> list[Request]:
         """Every point gets replicates of its own, since cells may share the steps of a replicate."""
@@ -61,7 +61,7 @@ class Team:
         for position, fits in next(self._rounds, []):
             place, replicates = self._place(position), range(stop, stop := stop + fits)
             assert place
-            requests += [Request(place, j, replicates) for j in self.running_at(place)]
+            requests += [Request(place, j, replicates) for j in self._running_at(place)]
         self._replicates = range(first, stop)
         return requests
 
@@ -96,7 +96,7 @@ class Team:
                 yield Finding(j, estimand, 0, []), next(p for p in examples if self._is_scored(p, j, estimand))
 
     def _is_scored(self, place: Place, j: int, estimand: str) -> bool:
-        return j in self.running_at(place) and estimand in self._design.methods[j].estimands_on(place.variant)
+        return j in self._running_at(place) and estimand in self._design.methods[j].estimands_on(place.variant)
 
     @np.errstate(all="ignore")
     def judged(self, finding: Finding, row: Any, pairs: pd.DataFrame, unseen: PerFit) -> Finding:
