@@ -1,5 +1,6 @@
 """A chart is a Vega-Lite specification. A browser draws it in the report, and vl-convert everywhere else."""
 
+import json
 import os
 from contextlib import suppress
 from dataclasses import dataclass
@@ -23,10 +24,11 @@ THEME = {
     "font": "Helvetica, Arial, Liberation Sans, sans-serif",
     "background": "white",
     "view": {"stroke": None},
-    "title": {"anchor": "start", "color": INK, "fontSize": 14, "subtitleColor": GREY, "offset": 12, "limit": 1000},
+    "title": {"anchor": "start", "color": INK, "fontSize": 14, "subtitleColor": GREY, "offset": 12},
     "axis": _TEXT | {"titleFontWeight": "normal", "gridColor": FAINT, "domainColor": GREY, "tickColor": GREY},
-    "axisQuantitative": {"tickCount": 5},
-    "legend": _TEXT | {"titleFontWeight": "normal", "orient": "top"},
+    "axisY": {"maxExtent": 10_000},  # or its title would lie across long labels
+    "axisQuantitative": {"tickCount": 5, "labelSeparation": 4},
+    "legend": _TEXT | {"titleFontWeight": "normal", "orient": "top", "columnPadding": 20},
     "header": _TEXT | {"title": None, "labelFontWeight": "bold", "labelFontSize": 12, "labelPadding": 4},
     "range": {"category": [BLUE, ORANGE, GREEN, PINK, INK, SKY, VERMILION]},
     "mark": {"color": BLUE, "aria": False},
@@ -64,7 +66,7 @@ class Figure:
         """
         import vl_convert
 
-        return vl_convert.vegalite_to_svg({"config": THEME} | self.spec, allowed_base_urls=[])
+        return vl_convert.vegalite_to_svg(for_vega({"config": THEME} | self.spec), allowed_base_urls=[])
 
     _repr_svg_ = svg
 
@@ -92,6 +94,12 @@ class Figure:
                 raise ValueError(f"a figure's file ends in one of {', '.join(FORMATS)}, unlike {file}")
         file.write_bytes(content)
         return file
+
+
+def for_vega(content: Any) -> Any:
+    """Put an invisible character into the text "__proto__". Vega would use it as a key, and corrupt its own objects."""
+    text = json.dumps(content)
+    return json.loads(text.replace("__proto__", r"__proto\u2060__")) if "__proto__" in text else content
 
 
 def values(table: pd.DataFrame) -> list[Row]:

@@ -16,7 +16,10 @@ import causalarena
 from causalarena import InputError
 from causalarena.cli import app
 from causalarena.execution.search.losses import Bias
+from causalarena.execution.search.region import Evidence, Region
+from causalarena.execution.search.space import Axis
 from causalarena.results.store import Store
+from causalarena.sweep.ranges import Range
 from tests.helpers import weak
 from tests.helpers.weak import Elsewhere, Many, Space, Weak
 
@@ -125,6 +128,16 @@ def test_skewed_errors_are_seldom_taken_for_bias():
 
     assert 0.002 < np.mean(list(map(confirmed, errors))) < 0.02
     assert all(map(confirmed, errors[:20] + 1))
+
+
+def test_a_limit_is_not_read_from_where_the_search_happened_to_crowd_its_fits():
+    """The trouble needs a high b. The crowd is narrower in a, which explains nothing."""
+    rng, worst, axes = np.random.default_rng(0), np.array([0.5, 0.98]), [Axis(n, Range(**UNIT)) for n in "ab"]
+    along_a = np.column_stack([np.linspace(0, 1, 12), np.full(12, worst[1])])
+    shares = np.vstack([rng.random((600, 2)), np.tile(worst, (1500, 1)), along_a])
+    for values in (rng.random((20, len(shares))) < 0.05 + 0.1 * (shares[:, 1] > 0.97)) - 0.05:
+        said = Region(axes, Evidence(shares, values, np.arange(len(shares)) < 600), worst, 0.1).in_words()
+        assert "a is" not in said
 
 
 @pytest.mark.parametrize(("how", "by"), [("noise", "interval_score"), ("bare", "rmse")])

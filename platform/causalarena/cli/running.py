@@ -2,7 +2,9 @@
 
 import logging
 import shlex
+import sys
 from collections.abc import Callable, Sequence
+from contextlib import ExitStack, redirect_stdout
 from enum import StrEnum
 from typing import TYPE_CHECKING, Annotated, Any
 
@@ -57,8 +59,19 @@ def run(
         print(in_words(forecast))
         return
     resumes = "the same command without --redo resumes" if options["redo"] else "the same command resumes"
-    with plugins_print_to_stderr(), interruptible(f"Finished fits are saved; {resumes}."):
-        results = causalarena.run(sweep, replicates=replicates, **options)
+    stdout = sys.stdout  # Ray passes on what workers print until it has ended, which is after the leaderboard.
+    with interruptible(f"Finished fits are saved; {resumes}."), redirect_stdout(sys.stderr), ExitStack() as rest:
+        from causalarena.execution.run import running
+
+        with plugins_print_to_stderr():
+            results = rest.enter_context(running(sweep, {"replicates": replicates, **options}))
+        try:
+            print_board(results, BoardFormat.table, file=stdout)
+        except OSError:  # A closed pipe must not cost the report and MLflow.
+            rest.close()
+            raise
+        with plugins_print_to_stderr():
+            rest.close()
     _conclude(results, options["out"] or sweep)
 
 
@@ -78,7 +91,8 @@ def search(
     resumes = "the same command without --redo resumes" if options["redo"] else "the same command resumes"
     with plugins_print_to_stderr(), interruptible(f"Finished fits are saved; {resumes}."):
         results = causalarena.search(sweep, measure=measure, budget=budget, by=by, replicates=replicates, **options)
-    _conclude(results, options["out"], format)
+    print_board(results, format)
+    _conclude(results, options["out"])
 
 
 @with_run_options(but=["address"])
@@ -95,6 +109,7 @@ def submit(
     if results is None:
         logger.info(DETACHED)
     else:
+        print_board(results, BoardFormat.table)
         _conclude(results, options["out"])
 
 
@@ -103,6 +118,7 @@ def attach(folder: JobFolder, **options: Any) -> None:
     """Follow a submitted job to its end, and fetch its results."""
     with interruptible(DETACHED):
         results = causalarena.attach(folder, **options)
+    print_board(results, BoardFormat.table)
     _conclude(results, folder)
 
 
@@ -113,11 +129,10 @@ def stop(folder: JobFolder) -> None:
     logger.info("The job has ended. Its fits are kept, and submit or run resumes the sweep.")
 
 
-def _conclude(results: "Results", out: str | None, format: str = BoardFormat.table) -> None:
+def _conclude(results: "Results", out: str | None) -> None:
     from causalarena.errors import without_secrets
     from causalarena.results.results import current_report
 
-    print_board(results, format)
     place = without_secrets(out) if out and "://" in out else str(results.folder)
     folder = shlex.quote(place)
     if results.failed:

@@ -61,9 +61,9 @@ class Results:
         absent = {name: np.nan for name in Scores._fields if name not in rows}
         self.design, self._rows, self._notes, self._store = design, rows.assign(**absent), list(notes), store
         self._measures: Sequence[Measure] = ()
+        self._chosen: list[Mapping[str, Any]] = []  # the conditions of each call of `where`
         self.fits_run = 0
         self.tracking_error: str | None = None
-        self._is_whole_folder = False
         self._ranked: dict[tuple[str | None, str | None], Rankings] = {}
 
     def __repr__(self) -> str:
@@ -105,7 +105,9 @@ class Results:
         rows = rows[cells[rows.cell] & methods[rows.method] & rows.estimand.isin(estimands.estimand[scored])]
         if rows.empty:
             raise InputError(f"no fit has the chosen {' and '.join(wanted)} together")
-        return with_measures(Results(self.design, rows, self._notes, self._store), self._measures)
+        part = with_measures(Results(self.design, rows, self._notes, self._store), self._measures)
+        part._chosen = self._chosen if len(rows) == len(self._rows) else [*self._chosen, wanted]
+        return part
 
     def leaderboard(self, by: str | None = None, reference: str | None = None) -> pd.DataFrame:
         """Return the measures and the rank of each estimator in each cell and estimand, best first.
@@ -164,7 +166,7 @@ class Results:
         >>> causalarena.load(fits, truth=1).export().status.tolist()
         ['ok', 'error']
         """
-        if self.design.search and self._store and self._is_whole_folder:
+        if self.design.search and self._store and not self._chosen:
             fits = Results(*searched.every_fit(self._store, self.design), []).export()
             return fits.assign(stage=np.where(fits.replicate < FIRST_SEARCHED, "confirmation", "search"))
         return self._exported(self._sorted.rows)
@@ -242,10 +244,26 @@ class Results:
             page = searched.page(self._searched(), self.design, self.caveats(), self._state())
             store.write(name, page.encode(errors="replace"))
             return store.folder / name
-        about = reporting.about(self.design, self.fits, self.failed, self._versions)
-        page = report(self._findings(by, reference), self.caveats(), *about, self._state(by, reference))
+        findings = self._findings(by, reference)
+        provenance = reporting.provenance(self.design, findings.study, self.fits, self.failed)
+        page = report(findings, self.caveats(), provenance, self._state(by, reference))
         store.write(name, page.encode(errors="replace"))
         return store.folder / name
+
+    def methods_section(self, format: str = "markdown", *, by: str | None = None) -> str:
+        """Return the study's aims, data, estimands, methods and performance measures, as a section for a paper.
+
+        Args:
+            format: "markdown" or "latex".
+            by: The measure to rank on, as for `leaderboard`.
+
+        >>> fits = pd.DataFrame({"replicate": [0, 1], "estimate": [1.5, 3.0]})
+        >>> causalarena.load(fits, truth=1).methods_section("latex").splitlines()[0]
+        '\\\\section{Simulation study}'
+        """
+        from causalarena.results import reporting
+
+        return reporting.methods_section(self._findings(by), self.caveats(), format)
 
     def caveats(self) -> list[str]:
         """Return what a reader of these results ought to know, such as that the sweep is unfinished.
@@ -289,9 +307,8 @@ class Results:
             [self._scores[measure.name].tolist() for measure in self._measures],
             [(m.name, m.best) for m in self._measures],
         )
-        return hash_of(
-            to_json(self.design).decode(), len(self._rows), seconds, own, by, reference, version("causalarena")
-        )
+        shown = len(self._rows), seconds, own, by, reference, self._notes
+        return hash_of(to_json(self.design).decode(), *shown, version("causalarena"))
 
     def _rankings(self, by: str | None = None, reference: str | None = None) -> Rankings:
         if (by, reference) not in self._ranked:
@@ -324,7 +341,9 @@ class Results:
 
         board = self._board(by, reference)
         named = self._named(board).assign(entry=board.index, cell=board.cell.to_numpy())
-        return reporting.findings(self.design, self._cells, self._sorted, named, self.overall(by), self._pairs(by))
+        study = reporting.study(self.design, by, self._chosen, self._versions)
+        scored = named, self.overall(by), self._pairs(by)
+        return reporting.findings(self.design, study, self._cells, self._sorted, self._measures, *scored)
 
     def _score(self, reference: str | None = None) -> pd.DataFrame:
         return score_board(self._sorted, reference)
@@ -373,14 +392,20 @@ class Results:
 
 def read_folder(folder: str | Path, fits_run: int = 0) -> Results:
     """Open the fits of the sweep that last ran in a folder. That needs no plugin code."""
-    design = (store := Store(folder)).design()
+    results = read_stored(store := Store(folder), store.design())
+    results.fits_run = fits_run
+    return results
+
+
+def read_stored(store: Store, design: Design) -> Results:
+    """Open the fits that are on this machine, without asking an object store for more."""
     results = Results(design, store.fits(design), [], store)
-    results._is_whole_folder = True
     if design.search:
         results._notes += design.search.notes if design.search.findings else [searched.UNFINISHED]
-    results.fits_run, stored, planned = fits_run, results.fits, design.fits
-    if stored < planned:
-        results._notes.append(f"Only {stored:,} of {planned:,} fits are stored; run the sweep again to finish it.")
+    if (stored := results.fits) < design.fits:
+        # A report outlasts the run, so this must stay true afterwards.
+        why = "the sweep was still running" if store.is_being_written() else "run the sweep again to finish it"
+        results._notes.append(f"Only {stored:,} of {design.fits:,} fits are stored; {why}.")
     return results
 
 

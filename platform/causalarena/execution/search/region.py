@@ -10,7 +10,8 @@ from causalarena.execution.search.space import Axis
 LIMIT_EVIDENCE, LIMIT_Z = 8, 3.5
 """A parameter is limited if the fits outside favour no trouble by this log likelihood ratio, and are this many SEs
 better than those inside."""
-INDIFFERENCE_EVIDENCE = 1
+ALONE_Z, INDIFFERENCE_EVIDENCE = 2, 3
+"""When one parameter is varied alone, these many SEs show that it matters, and this log likelihood ratio that not."""
 PASSES, BINS, TILES, NEIGHBOURS = 4, 12, 24, 80
 
 
@@ -34,6 +35,7 @@ class Region:
             for strict in [False] * PASSES + [True] * PASSES:
                 for axis in range(len(axes)):
                     self._inside[:, axis] = self._best_limits(axis, self._half, strict)
+            self._inside |= ~np.array([self._is_the_cause(axis) for axis in range(len(axes))], bool)
 
     def _within(self, *apart_from: int) -> np.ndarray:
         return np.asarray(np.delete(self._inside, apart_from, axis=1).all(axis=1))
@@ -59,6 +61,22 @@ class Region:
             inside |= not (is_clear and kept.mean() - left_out.mean() > LIMIT_Z * se)
         return inside | (not len(kept))
 
+    def _varied_alone(self, axis: int) -> np.ndarray:
+        return np.asarray(np.delete(self._shares == self._worst, axis, axis=1).all(axis=1))
+
+    def _is_the_cause(self, axis: int) -> bool:
+        """A search crowds its fits around the worst cell on every axis, so any limit can seem to explain the trouble.
+
+        A limit stands only if it also holds where this parameter alone was varied, or among the evenly spread fits.
+        """
+        for chosen, z in ((self._varied_alone(axis), ALONE_Z), (self._is_even & self._within(axis), LIMIT_Z)):
+            kept, left_out = (self._values[chosen & (self._inside[:, axis] == side)] for side in (True, False))
+            if len(kept) and len(left_out):
+                se = self._values[chosen].std() * np.sqrt(1 / len(kept) + 1 / len(left_out))
+                if kept.mean() - left_out.mean() > z * se:
+                    return True
+        return False
+
     @property
     def _limited(self) -> list[int]:
         return np.flatnonzero(~self._inside.all(axis=0)).tolist()
@@ -66,8 +84,7 @@ class Region:
     def _does_not_matter(self, axis: int) -> bool:
         """Say whether the trouble stays much the same in each third, or at each value, when this alone is varied."""
         assert self._half
-        alone = np.delete(self._shares == self._worst, axis, axis=1).all(axis=1)
-        count = len(self._axes[axis].labels) or 3
+        alone, count = self._varied_alone(axis), len(self._axes[axis].labels) or 3
         parts, values = np.minimum(self._shares[alone, axis] * count, count - 1).astype(int), self._values[alone]
         fits, sums = np.bincount(parts, minlength=count), np.bincount(parts, values, count)
         if not (fits > 1).all():
@@ -85,10 +102,11 @@ class Region:
         if not limited:
             return self._without_limits(none_matters=idle == others) if others else ""
         where = f"when {_listed([self._condition(axis) for axis in limited], 'and')}"
-        if len(idle) == len(others) > 1:
+        if idle != others:
+            return f"{where}; {_listed([self._axes[a].name for a in others if a not in idle], 'and')} may matter too"
+        if len(idle) > 1:
             return f"{where}; the other parameters do not matter"
-        names = _listed([self._axes[axis].name for axis in idle], "and")
-        return f"{where}; {names} {'do' if idle[1:] else 'does'} not matter" if idle else where
+        return f"{where}; {self._axes[idle[0]].name} does not matter" if idle else where
 
     def _without_limits(self, none_matters: bool) -> str:
         even = self._values[self._is_even]
