@@ -1,6 +1,7 @@
 import io
 import re
 import shutil
+from functools import partial
 from pathlib import Path
 from types import SimpleNamespace
 
@@ -45,7 +46,7 @@ def fits_of(results):
 @pytest.fixture(scope="module")
 def found(tmp_path_factory):
     estimators = [{Weak: {"how": "noise", "label": MARKUP}}, {Weak: {"how": "not", "label": "sound"}}]
-    return search(tmp_path_factory.mktemp("found"), estimators=estimators, budget=3000, replicates=300)
+    return search(tmp_path_factory.mktemp("found"), estimators=estimators, budget=2400, replicates=300)
 
 
 def test_the_worst_cell_has_the_planted_coverage_and_the_line_says_where(found):
@@ -69,7 +70,7 @@ def test_where_nothing_is_found_it_says_how_hard_it_looked(found):
 def test_every_fit_is_stored_within_the_budget_and_confirmation_is_unseen(found):
     fits = causalarena.export(found.folder)
     assert len(fits) == found.fits_run
-    assert fits.groupby("label").size().between(2850, 3000).all()
+    assert fits.groupby("label").size().between(2250, 2400).all()
     searched, confirmed = (set(fits.data_hash[fits.stage == stage]) for stage in ("search", "confirmation"))
     assert (len(confirmed), searched & confirmed) == (600, set())
 
@@ -135,9 +136,9 @@ def test_a_limit_is_not_read_from_where_the_search_happened_to_crowd_its_fits():
     rng, worst, axes = np.random.default_rng(0), np.array([0.5, 0.98]), [Axis(n, Range(**UNIT)) for n in "ab"]
     along_a = np.column_stack([np.linspace(0, 1, 12), np.full(12, worst[1])])
     shares = np.vstack([rng.random((600, 2)), np.tile(worst, (1500, 1)), along_a])
-    for values in (rng.random((20, len(shares))) < 0.05 + 0.1 * (shares[:, 1] > 0.97)) - 0.05:
-        said = Region(axes, Evidence(shares, values, np.arange(len(shares)) < 600), worst, 0.1).in_words()
-        assert "a is" not in said
+    draws = (rng.random((20, len(shares))) < 0.05 + 0.1 * (shares[:, 1] > 0.97)) - 0.05
+    regions = (Region(axes, Evidence(shares, values, np.arange(len(shares)) < 600), worst, 0.1) for values in draws)
+    assert not [said for region in regions if "a is" in (said := region.in_words())]
 
 
 @pytest.mark.parametrize(("how", "by"), [("noise", "interval_score"), ("bare", "rmse")])
@@ -192,29 +193,30 @@ def test_estimators_with_nothing_to_search_on_still_get_a_row(tmp_path):
 
 
 def test_an_interrupted_search_resumes_and_a_rival_changes_nothing(tmp_path, monkeypatch):
-    whole, append, parts = search(tmp_path / "whole", "noise"), Store.append, iter(range(99))
+    short = partial(search, replicates=20, budget=200)
+    whole, append, parts = short(tmp_path / "whole", "noise"), Store.append, iter(range(99))
 
     def interrupted(*arguments):
-        if next(parts) == 5:
+        if next(parts) == 3:
             raise KeyboardInterrupt
         append(*arguments)
 
     monkeypatch.setattr(Store, "append", interrupted)
     with pytest.raises(KeyboardInterrupt):
-        search(out := tmp_path / "cut", "noise")
+        short(out := tmp_path / "cut", "noise")
     monkeypatch.undo()
     assert "unfinished" in causalarena.report(out).read_text()
-    stored, resumed = len(causalarena.export(out)), search(out, "noise")
+    stored, resumed = len(causalarena.export(out)), short(out, "noise")
     assert (stored > 0, stored + resumed.fits_run) == (True, whole.fits_run)
     assert_frame_equal(fits_of(resumed), fits_of(whole))
-    both = search(out, "noise", "not")
+    both = short(out, "noise", "not")
     assert both.fits_run == (both.export().label == "not").sum()
     assert both.worst().loc[0, ["text", "entry"]].tolist() == whole.worst().loc[0, ["text", "entry"]].tolist()
 
 
 @pytest.mark.parametrize("name", ["weak", "space"])
 def test_redo_runs_every_fit_again_once(tmp_path, name):
-    runs = [search(tmp_path, "not", budget=130, redo=redo).fits_run for redo in ((), name, ())]
+    runs = [search(tmp_path, "not", replicates=5, budget=25, redo=redo).fits_run for redo in ((), name, ())]
     assert runs == [runs[0], runs[0], 0]
 
 

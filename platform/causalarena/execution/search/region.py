@@ -12,6 +12,7 @@ LIMIT_EVIDENCE, LIMIT_Z = 8, 3.5
 better than those inside."""
 ALONE_Z, INDIFFERENCE_EVIDENCE = 2, 3
 """When one parameter is varied alone, these many SEs show that it matters, and this log likelihood ratio that not."""
+FEWEST_KEPT = 10
 PASSES, BINS, TILES, NEIGHBOURS = 4, 12, 24, 80
 
 
@@ -71,8 +72,9 @@ class Region:
         """
         for chosen, z in ((self._varied_alone(axis), ALONE_Z), (self._is_even & self._within(axis), LIMIT_Z)):
             kept, left_out = (self._values[chosen & (self._inside[:, axis] == side)] for side in (True, False))
-            if len(kept) and len(left_out):
-                se = self._values[chosen].std() * np.sqrt(1 / len(kept) + 1 / len(left_out))
+            if len(kept) >= FEWEST_KEPT and len(left_out):
+                variance = self._values[chosen].var()
+                se = np.sqrt(max(variance, kept.var()) / len(kept) + variance / len(left_out))
                 if kept.mean() - left_out.mean() > z * se:
                     return True
         return False
