@@ -99,6 +99,10 @@ def test_the_report_judges_overlap_and_balance(tmp_path):
     assert verdicts(table.assign(treatment=table.age > table.weight)) == ["in doubt"] * 3
 
 
+def test_a_tiny_table_is_not_taken_for_one_without_overlap():
+    assert estimate("point", units(n=12), "ols(interactions=false)", covariates="age").table.se.gt(0).all()
+
+
 def test_no_covariates_is_said():
     assert "nothing is adjusted for" in estimate("point", units(), "ols").caveats()[0]
 

@@ -129,7 +129,7 @@ def read_data(
     Args:
         problem, table, columns, treated, covariates, categorical, **options: As in `estimate`.
 
-    >>> units = pd.DataFrame({"treatment": [1, 1, 0, 0], "outcome": [3, 5, 1, 2], "age": [40, 60, 50, 70]})
+    >>> units = pd.DataFrame({"treatment": [1, 1, 0, 0], "outcome": [3, 5, 1, 2], "age": [40, 60, 40, 60]})
     >>> read_data("point", units, covariates="age").covariates.shape
     (4, 1)
     """

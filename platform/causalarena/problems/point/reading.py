@@ -12,6 +12,7 @@ from causalarena.problems.clusters import read_clusters
 from causalarena.problems.overlap import check_overlap
 from causalarena.problems.point.data import Point
 from causalarena.tables import TableReader
+from causalarena.tables.reader import MAX_VALUES
 
 logger = logging.getLogger(__name__)
 
@@ -25,7 +26,9 @@ def read_point(reader: TableReader) -> Study[Point]:
     outcome, terms = _outcome(reader), reader.covariates()
     for name, values in terms.items():
         reader.refuse(~np.isfinite(values), f"{name} is too large for a computer's numbers")
-    checks = [check_overlap(reader, treated, np.arange(len(table)), column)] if terms else []
+    # In a tiny table each value may have a row to itself, and so seem to decide the treatment.
+    decided = column if len(table) > 2 * MAX_VALUES else ""
+    checks = [check_overlap(reader, treated, np.arange(len(table)), decided)] if terms else []
     if not terms:
         logger.warning("No covariates were given, so nothing is adjusted for. That suits only a randomised treatment.")
     cluster = read_clusters(reader, treated) if "cluster" in reader.roles else None
