@@ -1,7 +1,7 @@
 # Every built-in estimator of a point treatment, on three published studies and three shapes of data.
 name: point
 seed: 1
-replicates: 50
+replicates: 30
 scenarios:
   - nie-wager: {setup: [A, D], n: 500}
   - irm
