@@ -7,6 +7,7 @@ Poisson regression with the time at risk as its exposure. For that, the rows are
 from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import cached_property
+from math import gamma
 from typing import Literal, NamedTuple
 
 import numpy as np
@@ -101,7 +102,7 @@ class Nuisances:
         treated, previous, later = pieces.treatment, pieces.previous_treatment, ~pieces.is_first
         # Treatment is decided only where it is seen to go both ways: one that never stops is not decided again.
         situations = [pieces.is_visit & where for where in (~later, later & previous, later & ~previous)]
-        if decided := [rows for rows in situations if treated[rows].any() and not treated[rows].all()]:
+        if decided := [rows for rows in situations if (rows & treated).any() and (rows & ~treated).any()]:
             models.append(self._fit("start", np.any(decided, axis=0), treated, "treatment", adjusted))
             if np.abs(models[0].residual).max() < 0.1:
                 raise CannotEstimate("there is no overlap: time and the covariates predict treatment perfectly")
@@ -114,6 +115,8 @@ class Nuisances:
 
     def censoring(self, *, adjusted: bool = True) -> list[Model]:
         """Model a competing event and loss, each at visits and between them. What never happens has no model."""
+        if not self._exits:
+            return []
         pieces, models = self.pieces, []
         ends_row = np.diff(pieces.row, append=-1) != 0
         stays = _is_seen_again(pieces)
@@ -181,10 +184,11 @@ def censoring_weights(data: Visits) -> np.ndarray:
     return np.exp(-Histories(data.is_first).from_here(log_staying))
 
 
-def relative_gaps(data: Visits) -> np.ndarray:
+def relative_gaps(data: Visits) -> tuple[np.ndarray, float]:
     """Return the time to expect from each row's visit to the next, over that of others at the same time and treatment.
 
-    The gaps follow a Weibull regression, in which each person's last gap is censored.
+    Also return the squared coefficient of variation of a gap, given that history. The gaps follow a Weibull regression,
+    in which each person's last gap is censored.
     """
     visits, visit = np.flatnonzero(data.is_visit), data.is_visit.cumsum() - 1
     log_gap = np.log(np.bincount(visit, data.stop - data.start))
@@ -210,7 +214,7 @@ def relative_gaps(data: Visits) -> np.ndarray:
 
     point = maximise(likelihood_at, np.append(np.zeros(len(terms) - 1), 1), "visit")[0]
     gaps = np.exp(-(point[:-2] * of_covariates) @ basis / point[-1])
-    return (gaps / gaps.mean())[visit]
+    return (gaps / gaps.mean())[visit], gamma(1 + 2 / point[-1]) / gamma(1 + 1 / point[-1]) ** 2 - 1
 
 
 def _regress(
@@ -243,7 +247,7 @@ def _regress(
 
 def _changes_between_visits(data: Visits) -> np.ndarray:
     """Mark the rows at whose stop treatment changes without a visit."""
-    return np.roll(~data.is_visit & (data.treatment != data.previous_treatment), -1)
+    return np.append(~data.is_visit[1:] & (data.treatment[1:] != data.treatment[:-1]), False)
 
 
 def _is_seen_again(data: Visits) -> np.ndarray:
