@@ -27,6 +27,7 @@ SweepName = Annotated[str, Argument(metavar="SWEEP", help="A sweep file, a bundl
 JobFolder = Annotated[str, Argument(metavar="DIR", help="The results folder that the job was submitted for.")]
 Replicates = Annotated[int | None, Option(metavar="N", help="Replaces the sweep's number.")]
 
+BUDGET = "The most for each estimator, including those that confirm. By default, 10,000 besides those."
 DETACHED = "A submitted job goes on. The commands attach and stop take its results folder."
 
 
@@ -72,6 +73,26 @@ def run(
         with plugins_print_to_stderr():
             rest.close()
     _conclude(results, options["out"] or sweep)
+
+
+@with_run_options()
+def search(
+    sweep: Annotated[str, Argument(metavar="SWEEP", help="A sweep file with ranges.")],
+    measure: Annotated[
+        str, Option(metavar="NAME", help="coverage, bias, failure_rate, or gap to a rival.")
+    ] = "coverage",
+    budget: Annotated[int | None, Option(metavar="FITS", help=BUDGET)] = None,
+    by: Annotated[str | None, Option(metavar="MEASURE", help="What a gap is measured in, such as rmse.")] = None,
+    replicates: Annotated[int | None, Option(metavar="N", help="How many confirm, in place of the sweep's.")] = None,
+    format: Annotated[BoardFormat, Option(help="csv and json hold every measure.")] = BoardFormat.table,
+    **options: Any,
+) -> None:
+    """Look over a sweep's ranges for each estimator's worst cell. Results go to results/NAME-search by default."""
+    resumes = "the same command without --redo resumes" if options["redo"] else "the same command resumes"
+    with plugins_print_to_stderr(), interruptible(f"Finished fits are saved; {resumes}."):
+        results = causalarena.search(sweep, measure=measure, budget=budget, by=by, replicates=replicates, **options)
+    print_board(results, format)
+    _conclude(results, options["out"])
 
 
 @with_run_options(but=["address"])
@@ -125,4 +146,4 @@ def _conclude(results: "Results", out: str | None) -> None:
     raise typer.Exit(3 if results.tracking_error else 1 if results.failed else 0)
 
 
-COMMANDS = {"run": run, "submit": submit, "attach": attach, "stop": stop}
+COMMANDS = {"run": run, "search": search, "submit": submit, "attach": attach, "stop": stop}

@@ -244,6 +244,7 @@ class _Study:
             designs[0],
             nulls=nulls,
             descriptions=descriptions,
+            search=None,
             name=" + ".join(dict.fromkeys(design.name for design in designs)),
             replicates=max(counts),
             cells=_with_estimands(self.cells, rows, "cell"),
