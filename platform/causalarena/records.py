@@ -6,6 +6,7 @@ Both are stored with the results, and need no plugin code.
 import json
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
+from functools import cached_property
 from itertools import product
 from typing import Any, NamedTuple
 
@@ -15,6 +16,8 @@ DIAGNOSTIC = "diagnostic."
 FAILED = ("error", "timeout", "crashed")
 UNFINISHED = (*FAILED, "scenario_error")
 """These statuses mean that a fit failed, or that its data could not be simulated."""
+FIRST_SEARCHED = 1_000_000_000
+"""A search numbers its replicates from here, past any that a sweep can have, so those that confirm are unseen."""
 TEXT = ("cell", "method", "estimand", "status", "message", "warnings", "data_hash", "device", "versions")
 
 RowColumns = dict[str, Any]
@@ -112,6 +115,41 @@ class Kept:
 
 
 @dataclass(frozen=True)
+class Finding:
+    """What a search found for one method and estimand."""
+
+    method: int
+    estimand: str
+    cell: int
+    position: list[float]
+    """The number of the cell's entry, and its share of each axis. It is empty if no fit had a value to search on."""
+    confirmed: bool = False
+    text: str = ""
+    """The rest of a sentence that starts with the method's label, and says where the trouble is."""
+    entry: str = ""
+    """The entry of a sweep file that repeats the cell."""
+    map: dict[str, Any] = field(default_factory=dict)
+    """The numbers that the report draws."""
+
+
+@dataclass(frozen=True)
+class Search:
+    measure: str
+    by: str | None
+    """In a search for the greatest gap, the measure that the estimators are compared on."""
+    findings: list[Finding] = field(default_factory=list)
+    """There are none until the search has finished."""
+    notes: list[str] = field(default_factory=list)
+    fits: int = 0
+    """The number of fits before confirmation."""
+
+    @cached_property
+    def confirming(self) -> set[tuple[int, int | None, str]]:
+        """The cell, method and estimand of each finding. A gap needs every method, for which None stands."""
+        return {(f.cell, None if self.measure == "gap" else f.method, f.estimand) for f in self.findings}
+
+
+@dataclass(frozen=True)
 class Design:
     name: str
     seed: int
@@ -131,6 +169,8 @@ class Design:
     kept: Kept | None = None
     descriptions: dict[str, PluginDescription] = field(default_factory=dict)
     """By "kind name". Tables from other software have none, nor have the folders of early releases."""
+    search: Search | None = None
+    """If a search chose the cells, what it found. Each method is then scored in its own worst cells alone."""
 
     @property
     def counts(self) -> list[int]:
@@ -144,7 +184,10 @@ class Design:
     def scored(self, i: int, j: int) -> list[str]:
         """Return the estimands on which method `j` is scored in cell `i`."""
         cell, method = self.cells[i], self.methods[j]
-        return method.estimands_on(cell) if method.name in self.partners[cell.name] else []
+        estimands = method.estimands_on(cell) if method.name in self.partners[cell.name] else []
+        if self.search:
+            return [name for name in estimands if {(i, j, name), (i, None, name)} & self.search.confirming]
+        return estimands
 
     def pairs(self) -> Iterator[tuple[int, int, list[str]]]:
         """Yield the positions of each cell and each method that runs on it, with the estimands that they share."""

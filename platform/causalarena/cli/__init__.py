@@ -13,7 +13,7 @@ from typer import Option
 
 from causalarena.cli import authoring, estimating, reading, running
 from causalarena.cli.process import Command
-from causalarena.errors import InfrastructureError, InputError
+from causalarena.errors import InfrastructureError, InputError, refuse_windows
 
 app = typer.Typer(add_completion=False, no_args_is_help=True, pretty_exceptions_enable=False, rich_markup_mode=None)
 for group in (running, reading, authoring):
@@ -52,6 +52,7 @@ def main() -> None:
     if isinstance(sys.stdout, io.TextIOWrapper):
         sys.stdout.reconfigure(encoding="utf-8")
     try:
+        refuse_windows()
         try:
             app(prog_name="causalarena")
         finally:

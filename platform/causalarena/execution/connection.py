@@ -5,6 +5,7 @@ import signal
 import socket
 from collections.abc import Callable, Iterator
 from contextlib import ExitStack, contextmanager
+from textwrap import shorten
 from typing import Any
 from unittest.mock import patch
 from urllib.parse import urlsplit
@@ -12,10 +13,11 @@ from urllib.parse import urlsplit
 from causalarena.environment import environment
 from causalarena.errors import InfrastructureError, InputError, describe
 from causalarena.execution.options import RunOptions
-from causalarena.execution.placement import Resources
+from causalarena.execution.placement import FOR_GPU_FITS, RESERVED_LABEL, ReservedNode, Resources, usable_cpus
 
 CONNECT_SECONDS = 10
-TOKEN_ADVICE = "Put the cluster's token in RAY_AUTH_TOKEN or in the file ~/.ray/auth_token."
+TOKEN_ADVICE = "Put the cluster's token in RAY_AUTH_TOKEN or the file ~/.ray/auth_token, and leave RAY_AUTH_MODE unset."
+NO_TOKEN_ADVICE = "If the cluster has authentication off, set RAY_AUTH_MODE=disabled instead."
 QUIET = {
     "RAY_USAGE_STATS_ENABLED": "0",
     "RAY_USAGE_STATS_REPORT_URL": "disabled:",
@@ -24,6 +26,8 @@ QUIET = {
 }
 # Despite its name this works on Linux: no route look-up towards 8.8.8.8, and loopback as the node's address.
 LOOPBACK = {"RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER": "0"}
+NOTICES = ("A worker died or was killed", "There are tasks with infeasible resource requests")
+"""Ray's notices that are not shown. A fit's row says more than the first, and a full cluster repeats the second."""
 
 
 @contextmanager
@@ -39,15 +43,19 @@ def connected(options: RunOptions) -> Iterator[bool]:
         with _joined(options.address):
             yield True
     else:
-        with local_ray(options.workers):
+        with local_ray(options.workers or usable_cpus()):  # Ray's own count ignores CPU affinity.
             yield False
 
 
-def nodes() -> list[Resources]:
+def nodes(anywhere: bool = False) -> list[Resources]:
+    """Return what each node offers. With `anywhere`, none counts as reserved."""
     import ray
 
-    offers = (node["Resources"] for node in ray.nodes() if node["Alive"])
-    return [Resources(offer.get("CPU", 0), offer.get("GPU", 0)) for offer in offers]
+    def offer(node: dict) -> Resources:
+        kind = Resources if anywhere or node["Labels"].get(RESERVED_LABEL) != FOR_GPU_FITS else ReservedNode
+        return kind(node["Resources"].get("CPU", 0), node["Resources"].get("GPU", 0))
+
+    return [offer(node) for node in ray.nodes() if node["Alive"]]
 
 
 @contextmanager
@@ -61,16 +69,18 @@ def _joined(address: str) -> Iterator[None]:
                 socket.create_connection((place.hostname, place.port or 0), CONNECT_SECONDS).close()
             ray.init(address, logging_level=logging.ERROR)
         except Exception as error:
-            cause = describe(error).strip().splitlines()[0]
-            advice = TOKEN_ADVICE if isinstance(error, ray.exceptions.AuthenticationError) else ""
-            raise InfrastructureError(f"cannot join Ray at {address} ({cause}). {advice}".strip()) from error
+            if isinstance(error, ray.exceptions.AuthenticationError):
+                cause = f"authentication failed. {TOKEN_ADVICE} {NO_TOKEN_ADVICE}"
+            else:  # Ray lists the versions of a mismatch on several lines.
+                cause = shorten(describe(error), 500)
+            raise InfrastructureError(f"cannot join Ray at {address}: {cause}") from error
 
     with ray_session(join):
         yield
 
 
 @contextmanager
-def local_ray(cpus: int | None, gpus: int | None = None) -> Iterator[None]:
+def local_ray(cpus: int, gpus: int | None = None) -> Iterator[None]:
     import ray
     from ray._private import node, ray_constants
 
@@ -98,9 +108,7 @@ def ray_session(connect: Callable[[], object]) -> Iterator[None]:
     with ExitStack() as stack:
         stack.enter_context(environment(QUIET))
         stack.enter_context(patch.object(ray_constants, "RAY_ENABLE_UV_RUN_RUNTIME_ENV", False))
-        stack.enter_context(
-            patch.object(worker, "print_to_stdstream", _without_death_notices(worker.print_to_stdstream))
-        )
+        stack.enter_context(patch.object(worker, "print_to_stdstream", _without_notices(worker.print_to_stdstream)))
         stack.callback(ray.shutdown)
         on_terminate = signal.getsignal(signal.SIGTERM)
         connect()
@@ -109,11 +117,9 @@ def ray_session(connect: Callable[[], object]) -> Iterator[None]:
         yield
 
 
-def _without_death_notices(show: Callable[..., None]) -> Callable[..., None]:
-    """Filter out Ray's notice that a worker died, since the stored row of the fit says more."""
-
+def _without_notices(show: Callable[..., None]) -> Callable[..., None]:
     def filtered(message: dict, *args: Any, **kwargs: Any) -> None:
-        if not (message.get("pid") == "raylet" and "A worker died or was killed" in "".join(message["lines"])):
+        if not (message.get("pid") == "raylet" and any(text in "".join(message["lines"]) for text in NOTICES)):
             show(message, *args, **kwargs)
 
     return filtered

@@ -46,7 +46,7 @@ class Reuse:
         """For each kind of failure that is to run again, its status and the name of its plugin."""
         sweep = self._resumed(sweep, store.saved_design())
         self.sweep = sweep.with_variants(
-            {each.key: self._renewed(each, REDONE) for each in variants_named(sweep.design, redo)}
+            {each.key: self.renewed(each, is_redone=True) for each in variants_named(sweep.design, redo)}
         )
         while self._has_changed():
             pass  # The next sample is of the fits that are left.
@@ -63,8 +63,9 @@ class Reuse:
                 changed[variant.key] = replace(variant, key=max(self._revisions[variant.key], key=_number))
         return sweep.with_variants(changed)
 
-    def _renewed(self, variant: Variant, mark: str = "") -> Variant:
-        base = _base(variant.key)
+    def renewed(self, variant: Variant, is_redone: bool = False) -> Variant:
+        """Return the variant at a revision under which no fit is stored."""
+        base, mark = _base(variant.key), REDONE * is_redone
         number = 1 + max(map(_number, self._revisions[base]), default=-1)
         return replace(variant, key=f"{base}.{number}{mark}" if number else base, unrepeatable=False)
 
@@ -152,7 +153,7 @@ class Reuse:
                     unchanged = set(both[kind]) - set(both[kind][both.differs & blamed]) if is_general else set()
                     related = [v for i, v in enumerate(variants) if v.name == variant.name and i not in unchanged]
                     _explain(variant.label if len(related) == 1 else variant.name, design, stale)
-                    changed = {each.key: self._renewed(each) for each in related} | changed
+                    changed = {each.key: self.renewed(each) for each in related} | changed
         self._rejected.update(changed)
         self.sweep = self.sweep.with_variants(changed)
         return bool(changed)

@@ -87,7 +87,7 @@ def estimate(
     resampling = Bootstrap(bootstrap, level, seed, RunOptions(workers=workers, gpus=gpus), progress)
     effects_file, report_file = _output_files(table, effects, report)
     files = [plugins] if isinstance(plugins, str | Path) else list(plugins)
-    with load_plugins(Document({}), files) as registry, collected_warnings() as said:
+    with load_plugins(files) as registry, collected_warnings() as said:
         problem = _problem(problem, options, registry)
         estimators = problem.default_estimators if estimators is None else estimators
         choices = _choose(estimators, settings or {}, type(problem), seed, registry)
@@ -129,7 +129,7 @@ def read_data(
     Args:
         problem, table, columns, treated, covariates, categorical, **options: As in `estimate`.
 
-    >>> units = pd.DataFrame({"treatment": [1, 1, 0, 0], "outcome": [3, 5, 1, 2], "age": [40, 60, 50, 70]})
+    >>> units = pd.DataFrame({"treatment": [1, 1, 0, 0], "outcome": [3, 5, 1, 2], "age": [40, 60, 40, 60]})
     >>> read_data("point", units, covariates="age").covariates.shape
     (4, 1)
     """
