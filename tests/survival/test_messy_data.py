@@ -140,6 +140,12 @@ def test_the_msm_finds_the_truth_where_the_sick_return_sooner_and_leave_at_visit
     assert MarginalStructuralModel().estimate(data, Context())[1].value == pytest.approx(PSI, abs=0.05)
 
 
+def test_the_interval_is_bounded_where_treatment_starts_between_visits_and_never_stops():
+    data = Snaftm(confounding="strong", split=True, n=2000).simulate(Context(0)).data
+    found = ConstantBlip().estimate(data, Context())[1]
+    assert (found.lower, found.upper) == pytest.approx((found.value - 0.09, found.value + 0.09), abs=0.03)
+
+
 def test_ordinary_loss_cuts_no_follow_up_short():
     assert (Decisions(Nuisances(messy(2, 2000, lost=0.06))).end == 5).all()
 

@@ -146,7 +146,10 @@ class ArtificialCensoring:
         length, passed = (data.stop - data.start)[had_event] * STRICT_MARGIN, time - data.start[rows]
         self._treated_length, self._treated_passed = length * data.treatment[had_event], passed * data.treatment[rows]
         untreated = self._histories.from_here(length - self._treated_length)
-        self._untreated_time = untreated[self._rows] - (passed - self._treated_passed)
+        left = untreated[self._rows] - (passed - self._treated_passed)
+        # A change of treatment ends its row. The margin must not leave it a sliver of untreated time, which would stop
+        # its event from counting at a very low psi, so that the test would accept that psi.
+        self._untreated_time = np.where(left < 2 * (STRICT_MARGIN - 1) * passed, 0, left)
 
         self._extremes: np.ndarray | None = None
         self._schedule: np.ndarray | None = None
