@@ -12,6 +12,7 @@ scenarios:
   - snaftm: {<<: *tidy, clusters: 50}
   - snaftm: {<<: *tidy, late_entry: true}
   - snaftm: {<<: *tidy, visits: informative, split: true, loss: true, competing: true}
+  - snaftm: {<<: *tidy, visits: informative, dropout: true, loss: true}
   # Trials in which people switch treatment
   - switching: {n: 2000, psi: [0, -0.4], stopping: [0, 0.3], loss: [0, 0.2]}
   # Before and after. Each shape has no effect and one, and a surrogate that misses part of the effect.
