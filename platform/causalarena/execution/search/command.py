@@ -82,7 +82,7 @@ def search(
             teams = [Team(methods, design, space, loss, fits) for methods, fits in budgets.items()]
             most = sum(len(methods) * (fits + _to_confirm(design, methods)) for methods, fits in budgets.items())
             logger.info("%s: searching with up to %s fits", design.name, f"{most:,}")
-            with executor_for(loaded, options) as executor:
+            with store.uploading_in_background(), executor_for(loaded, options) as executor:
                 ran = _search(loaded, teams, space, loss, store, executor, most)
             return with_views(store, ran, options, loaded.measures)
 
