@@ -3,10 +3,11 @@
 import numpy as np
 
 from causalarena.problems import Visits
+from causalarena_estimators.survival.history import periods_of
 from causalarena_estimators.survival.nuisance import Model, Nuisances
 
 HEAVY_WEIGHT, HEAVY_SHARE, FEW_HEAVY = 5.0, 0.02, 5
-"""Censoring weights above the first may stand for this share of the visits, and so few of them are always allowed."""
+"""Censoring weights above 5 may stand for 2% of a period's visits, and 5 such weights are always allowed."""
 
 
 class Decisions:
@@ -32,7 +33,7 @@ class Decisions:
         staying = (self.still_to_come(model, model.log_likelihood * ~model.outcome) for model in self.censoring)
         self.weight = np.exp(-sum(staying, np.zeros(len(self.piece))))
         """One over the probability of being followed from the decision until the person's last stop."""
-        self.end = np.minimum(pieces.require_planned_end()[self.piece], self.time + reach(pieces, self.censoring))
+        self.end = np.minimum(pieces.require_planned_end()[self.piece], self.time + reach(pieces, self.censoring)[self.piece])
         """The time until which each decision is followed: the planned end, or sooner if too few people stay."""
 
     def _moments(self, model: Model, among: np.ndarray | bool) -> list[tuple[np.ndarray, ...]]:
@@ -63,22 +64,25 @@ class Decisions:
         )
 
 
-def reach(pieces: Visits, censoring: list[Model]) -> float:
-    """Return how long people can be followed from a visit before too many of their censoring weights are heavy.
+def reach(pieces: Visits, censoring: list[Model]) -> np.ndarray:
+    """Return how long a decision in each piece can be followed before too many censoring weights are heavy.
 
     Where nearly all people of some kind leave, a sample seldom holds the few who would stand for them, and neither the
-    estimate nor its SE shows that. One limit for everyone does not depend on their treatment, so it adds no bias.
+    estimate nor its SE shows that. The limit depends only on the period of the last visit, so it adds no bias.
     """
     if not censoring:
-        return np.inf
+        return np.full(len(pieces), np.inf)
     log_weight = -np.sum([model.log_likelihood for model in censoring], axis=0)
     visits = current = np.flatnonzero(pieces.is_visit)
-    allowed = max(FEW_HEAVY, int(HEAVY_SHARE * len(visits) / HEAVY_WEIGHT))
-    total, waits = np.zeros(len(visits)), []
+    until_heavy, total, followed = np.full(len(visits), np.inf), np.zeros(len(visits)), np.arange(len(visits))
     while len(current):  # each pass follows every visit for one more piece
         total = total + log_weight[current]
         heavy, stays = total > np.log(HEAVY_WEIGHT), ~pieces.is_last[current]
-        waits.append((pieces.stop[current] - pieces.start[visits])[heavy & stays])
-        visits, current, total = (x[~heavy & stays] for x in (visits, current + 1, total))
-    in_order = np.sort(np.concatenate(waits))
-    return in_order[allowed] if allowed < len(in_order) else np.inf
+        until_heavy[followed[heavy & stays]] = (pieces.stop[current] - pieces.start[visits[followed]])[heavy & stays]
+        followed, current, total = (x[~heavy & stays] for x in (followed, current + 1, total))
+
+    limits = np.full(len(visits), np.inf)
+    for period in periods_of(pieces.start[visits]).astype(bool):
+        allowed = max(FEW_HEAVY, int(HEAVY_SHARE * period.sum() / HEAVY_WEIGHT))
+        limits[period] = np.sort(until_heavy[period])[allowed:].min(initial=np.inf)
+    return limits[pieces.is_visit.cumsum() - 1]
