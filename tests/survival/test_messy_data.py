@@ -147,7 +147,7 @@ def test_the_interval_is_bounded_where_treatment_starts_between_visits_and_never
 
 
 def test_ordinary_loss_cuts_no_follow_up_short():
-    assert (Decisions(Nuisances(messy(2, 2000, lost=0.06))).end == 5).all()
+    assert (Decisions(Nuisances(messy(2, 2000, lost=0.06))).followed_until() == 5).all()
 
 
 def test_one_lost_person_changes_little():

@@ -33,8 +33,11 @@ class Decisions:
         staying = (self.still_to_come(model, model.log_likelihood * ~model.outcome) for model in self.censoring)
         self.weight = np.exp(-sum(staying, np.zeros(len(self.piece))))
         """One over the probability of being followed from the decision until the person's last stop."""
-        self.end = np.minimum(pieces.require_planned_end()[self.piece], self.time + reach(pieces, self.censoring)[self.piece])
-        """The time until which each decision is followed: the planned end, or sooner if too few people stay."""
+
+    def followed_until(self) -> np.ndarray:
+        """Return the time until which the G-test follows each decision: the planned end, or sooner if few stay."""
+        limit = self.time + reach(self.pieces, self.censoring)[self.piece]
+        return np.minimum(self.pieces.require_planned_end()[self.piece], limit)
 
     def _moments(self, model: Model, among: np.ndarray | bool) -> list[tuple[np.ndarray, ...]]:
         """Return groups of moments: their pieces, the shares of those that have passed, residuals and variances."""

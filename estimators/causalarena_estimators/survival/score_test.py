@@ -44,7 +44,7 @@ class ScoreTest:
         at = Decisions(nuisances, among=nuisances.histories.from_here(pieces.event) > 0)  # others add nothing to U
         rows, treatment, censoring = at.rows, at.treatment, at.censoring
         z = np.zeros(len(data)) if modifier is None else modifier
-        self._censoring = ArtificialCensoring(data, z, rows, at.time, at.end)
+        self._censoring = ArtificialCensoring(data, z, rows, at.time, at.followed_until())
 
         g = np.array([at.weight] + ([] if modifier is None else [at.weight * modifier[rows]]))
         self._u = u = g * at.residual

@@ -198,11 +198,11 @@ class WithinHorizon:
         rows, time = decisions.rows[self._places], decisions.time[self._places]
         self._histories, self._own = Histories(data.is_first[self._rows]), np.searchsorted(self._rows, rows)
         self._passed = (time - data.start[rows]) / (data.stop - data.start)[rows]
-        left = decisions.end[self._places] - time
+        left = data.require_planned_end()[rows] - time
         if decisions.until_visit is None:
             self._first = np.minimum(left, np.median(data.stop - data.start))
         else:
-            self._first = np.minimum(left, decisions.until_visit[self._places])
+            self._first = decisions.until_visit[self._places]
         self._rest, self._reach = left - self._first, np.broadcast_to(reach, len(decisions.rows))[self._places]
         self._treated_terms = blips.terms.take(self._rows, axis=1) * data.treatment[self._rows]
         self._instruments = blips.terms[:count].take(rows, axis=1) * decisions.residual[self._places]
