@@ -20,9 +20,9 @@ def main(table, replicates):
     with tempfile.TemporaryDirectory() as out:
         sweep = {"seed": 1, "scenarios": [{"nie-wager": CELL}], "estimators": ["adaptive"]}
         results = causalarena.run(sweep, replicates=replicates, out=out, workers=0, tracking=False, report=False)
-        board = results.leaderboard()
-    ratios = board.query("estimand == 'cate'").set_index(list(CELL)).rmse ** 2 / best
-    logs = np.log(ratios.astype(float))
+        board = results.leaderboard().rename(columns=lambda name: name.removeprefix("scenario."))
+    cate = board.query("estimand == 'cate'").merge(best.rename("best").reset_index(), on=list(CELL))
+    logs = np.log(cate.set_index(list(CELL)).eval("mse / best"))
     print(f"Mean squared error of cate over the best published: geometric mean {np.exp(logs.mean()):.3f}")
     print(np.exp(logs.groupby(["setup", "sigma"]).mean()).unstack().round(2).to_string())
     averages = board.query("estimand != 'cate'").pivot_table("coverage", ["n", "setup"], "estimand", observed=True)
