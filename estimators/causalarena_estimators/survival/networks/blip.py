@@ -1,9 +1,4 @@
-"""The blip networks, which give psi: their losses, and their training from several starts and replicates at once.
-
-The horizon is the untreated time at which lifetimes are artificially censored. The paper's loss adds two correlations
-at each visit: that of the censored lifetime, and that of its censoring indicator. Each is linear in Y = max(horizon -
-untreated lifetime, 0), so here one correlation counts twice.
-"""
+"""Fitting the blip networks, which give psi, from several starts and for several replicates at once."""
 
 import math
 from collections.abc import Sequence
@@ -13,18 +8,20 @@ from typing import NamedTuple
 
 import numpy as np
 import torch
-from torch import Tensor
 
-from causalarena import Context
+from causalarena import Context, Estimate
 from causalarena.problems import Visits
+from causalarena_estimators.survival.networks.average import LevelEquation, corrected_average
 from causalarena_estimators.survival.networks.exposure import Exposure, exposures
+from causalarena_estimators.survival.networks.losses import MAX_RATE, jackknife_loss, published_loss, rates
 from causalarena_estimators.survival.networks.panel import (
     FIELDS,
     PREVIOUS,
-    TRAINING,
     Fields,
     Panel,
+    case_cohort,
     mimic_contrast,
+    residual_fields,
     with_instruments,
 )
 from causalarena_estimators.survival.networks.training import (
@@ -35,14 +32,11 @@ from causalarena_estimators.survival.networks.training import (
     group_by_shape,
     in_stacks,
     initial_weights,
-    outputs,
     plan,
 )
 
 BEST_STARTS = 3
-
-CORRELATION_WEIGHT = 200
-MAX_RATE = 4
+SIDES = ("training", "validation")
 
 
 @dataclass(frozen=True)
@@ -59,7 +53,8 @@ class Settings:
     mimics: int
     """The number of redrawn treatments to contrast the real one with. With none, the contrast is its residual."""
     basis: bool
-    """Whether to use the instruments of `ge-basis`. Nobody is then held out, and psi is averaged over every start."""
+    """Whether the instruments are the contrast times each term of a basis, or the contrast alone."""
+    as_published: bool
 
 
 class TrainingData(NamedTuple):
@@ -71,37 +66,61 @@ class TrainingData(NamedTuple):
     rng: np.random.Generator
 
 
-def fit_blips(
-    datasets: Sequence[Visits], contexts: Sequence[Context], settings: Settings
-) -> list[tuple[np.ndarray, dict[str, float]]]:
-    """For each data set, return psi at every row, and diagnostics."""
-    device = contexts[0].device
+def fit_blips(datasets: Sequence[Visits], contexts: Sequence[Context], settings: Settings) -> list[list[Estimate]]:
+    """For each data set, estimate psi at every row, and its average."""
     panels = [Panel(data) for data in datasets]
-    tables = [panel.wide([*panel.fields(), *panel.inputs(settings.inputs)]) for panel in panels]
-    fitted = exposures(datasets, contexts)
-    found = {}
-    for positions in group_by_shape([table.shape for table in tables]):
-        visits, _, people = tables[positions[0]].shape
-        batch = math.ceil((1 if settings.basis else TRAINING) * people / settings.batches)
-        units, steps = settings.hidden * (1 + (settings.cell == "lstm")), settings.epochs * settings.batches
-        how = plan(device, visits, batch, settings.starts, units, steps)
+    inputs = [panel.inputs(settings.inputs) for panel in panels]
+    if settings.as_published:
+        tables = [panel.wide([*panel.fields(), *own]) for panel, own in zip(panels, inputs, strict=True)]
+        prepared = [
+            TrainingData(table, *(_subset(table, exposure, side, context.rng, settings) for side in SIDES), context.rng)
+            for table, exposure, context in zip(tables, exposures(datasets, contexts), contexts, strict=True)
+        ]
+    else:
+        rows = [context.shared(residual_fields, data) for data, context in zip(datasets, contexts, strict=True)]
+        prepared = [_everyone(*one, settings) for one in zip(panels, rows, inputs, contexts, strict=True)]
+
+    answers = []
+    for i, (wide, diagnostics) in enumerate(_train_in_stacks(prepared, settings, contexts[0].device)):
+        psi = wide[panels[i].cells].astype(float)
+        if settings.as_published:
+            average = Estimate("average_psi", psi.mean())
+        else:
+            equation = LevelEquation(panels[i], rows[i], psi, inputs[i])
+            average = corrected_average(equation, psi.mean(), contexts[i].level)
+            diagnostics["shift"] = average.value - psi.mean()
+            psi += diagnostics["shift"]
+        answers.append([Estimate("psi", psi, diagnostics=diagnostics), average])
+    return answers
+
+
+def _everyone(panel: Panel, row: Fields, inputs: list[np.ndarray], context: Context, settings: Settings) -> TrainingData:
+    """Prepare a data set for the jackknife loss, which holds nobody out."""
+    table = panel.wide([*row, *inputs])
+    if settings.mimics:
+        wide, treatment = Fields(*table[:, :FIELDS].swapaxes(0, 1)), panel.wide([panel.data.treatment])[:, 0]
+        probability = treatment - wide.contrast
+        wide.contrast[:] = mimic_contrast(context.rng, wide.at_risk, treatment, probability, settings.mimics)
+    covariates = [i for i, name in enumerate(settings.inputs or panel.data.covariates) if name != PREVIOUS]
+    sample = case_cohort(context.rng, with_instruments(table, covariates, varying=settings.basis))
+    return TrainingData(table, sample, sample, context.rng)
+
+
+def _train_in_stacks(
+    prepared: list[TrainingData], settings: Settings, device: str
+) -> list[tuple[np.ndarray, dict[str, float]]]:
+    """For each data set, return psi by visit and person, and diagnostics."""
+    found: dict[int, tuple[np.ndarray, dict[str, float]]] = {}
+    units, steps = settings.hidden * (1 + (settings.cell == "lstm")), settings.epochs * settings.batches
+    name = "validation_loss" if settings.as_published else "training_loss"
+    for positions in group_by_shape([(one.table.shape[1], one.training.shape) for one in prepared]):
+        visits, _, people = prepared[positions[0]].training.shape
+        how = plan(device, visits, people // settings.batches, settings.starts, units, steps)
         for stack in in_stacks(positions, how.replicates):
-            prepared = [_training_data(datasets[i], tables[i], fitted[i], contexts[i].rng, settings) for i in stack]
-            for i, (psi, loss) in zip(stack, _train(prepared, settings, device, how), strict=False):
-                diagnostics = {"training_loss" if settings.basis else "validation_loss": loss, "compiled": how.compiled}
-                found[i] = psi[panels[i].cells].astype(float), diagnostics
-    return [found[position] for position in range(len(datasets))]
-
-
-def _training_data(
-    data: Visits, table: np.ndarray, exposure: Exposure, rng: np.random.Generator, settings: Settings
-) -> TrainingData:
-    if settings.basis:
-        covariates = [i for i, name in enumerate(settings.inputs or data.covariates) if name != PREVIOUS]
-        everyone = with_instruments(table, exposure.probability, covariates)
-        return TrainingData(table, everyone, everyone, rng)
-    training, validation = (_subset(table, exposure, side, rng, settings) for side in ("training", "validation"))
-    return TrainingData(table, training, validation, rng)
+            outcomes = _train([prepared[i] for i in stack], settings, device, how)
+            for i, (psi, loss) in zip(stack, outcomes, strict=False):
+                found[i] = psi, {name: loss, "compiled": how.compiled}
+    return [found[position] for position in range(len(prepared))]
 
 
 def _train(prepared: list[TrainingData], settings: Settings, device: str, how: Plan) -> list[tuple[np.ndarray, float]]:
@@ -112,12 +131,12 @@ def _train(prepared: list[TrainingData], settings: Settings, device: str, how: P
     training = torch.tensor(np.array([one.training for one in prepared]), device=device)
     features = prepared[0].table.shape[1] - FIELDS
     weights = initial_weights(rngs, settings.starts, settings.cell, features, settings.hidden, device)
-    loss: Loss = basis_loss if settings.basis else blip_loss
+    loss: Loss = published_loss if settings.as_published else jackknife_loss
     fixed = [torch.tensor(settings.penalty, device=device)]
-    if settings.basis:
-        weights.output_bias.fill_(-math.log(MAX_RATE - 1))  # so that psi starts near 0
-    else:
+    if settings.as_published:
         fixed.append(torch.tensor(settings.mimics > 0, device=device))
+    else:
+        weights.output_bias.fill_(-math.log(MAX_RATE - 1))  # so that psi starts near 0
     groups = zip(*(weight.tensor_split(how.groups_of_starts, 1) for weight in weights), strict=True)
     steps = settings.epochs * settings.batches
     trainers = [Trainer(loss, Weights(*group), steps, compiled=how.compiled) for group in groups]
@@ -127,7 +146,7 @@ def _train(prepared: list[TrainingData], settings: Settings, device: str, how: P
     weights = Weights(*(torch.cat(parts, 1) for parts in zip(*(trainer.weights for trainer in trainers), strict=True)))
 
     outcomes = []
-    kept = settings.starts if settings.basis else min(BEST_STARTS, settings.starts)
+    kept = min(BEST_STARTS, settings.starts) if settings.as_published else settings.starts
     for replicate, one in enumerate(prepared):
         own = Weights(*(weight[replicate, None] for weight in weights))
         losses, best = loss(own, torch.tensor(one.validation[None], device=device), *fixed)[0].topk(kept, largest=False)
@@ -159,56 +178,3 @@ def _batches(training: torch.Tensor, rngs: list[np.random.Generator], count: int
     return [training.gather(3, batch[:, None, None].expand(*training.shape[:3], -1)) for batch in batches]
 
 
-def rates(weights: Weights, people: Tensor) -> list[Tensor]:
-    """Return exp(psi) at each visit. `people` holds the fields, then the inputs, then any instruments."""
-    inputs = people[:, :, FIELDS : FIELDS + weights.input.shape[-1]]
-    return [MAX_RATE * logit.sigmoid() for logit in outputs(weights, inputs)]
-
-
-def blip_loss(weights: Weights, people: Tensor, penalty: Tensor, is_scaled: Tensor) -> Tensor:
-    """Sum over visits the absolute correlation of Y with the contrast, and a penalty on the variance of psi.
-
-    Unless the contrast `is_scaled` already, it is brought to unit length within each batch and visit.
-    """
-    loss = torch.zeros((), device=people.device)
-    for _, row, n, y, spread in _visits(weights, people):
-        contrast_squares = torch.where(is_scaled, 1, _co_moment(row.contrast, row.contrast, n).clamp(min=1e-6))
-        squares = _co_moment(y, y, n).clamp(min=1e-6) * contrast_squares
-        dependence = _co_moment(row.contrast, y, n).abs() * squares.rsqrt() * (n > 1)
-        loss = loss + CORRELATION_WEIGHT * dependence + penalty * spread
-    return loss
-
-
-def basis_loss(weights: Weights, people: Tensor, penalty: Tensor) -> Tensor:
-    """Sum over visits n times the R squared of Y on the instruments, and a penalty on the variance of psi.
-
-    The instruments must be centred and orthonormal.
-    """
-    loss = torch.zeros((), device=people.device)
-    for visit, _, n, y, spread in _visits(weights, people):
-        instruments = people[:, None, visit, FIELDS + weights.input.shape[-1] :]
-        explained = (instruments * y[:, :, None]).sum(-1).square().sum(-1)
-        loss = loss + n * explained / _co_moment(y, y, n).clamp(min=1e-6) + penalty * spread
-    return loss
-
-
-def _visits(weights: Weights, people: Tensor) -> list[tuple[int, Fields, Tensor, Tensor, Tensor]]:
-    """For each visit, last first, return its number, its fields, the number at risk, Y, and the variance of psi."""
-    treated = torch.zeros((), device=people.device)
-    visits = []
-    for visit, rate in reversed(list(enumerate(rates(weights, people)))):
-        row = Fields(*people[:, None, visit, :FIELDS].unbind(2))
-        treated = treated + row.treated_time * rate
-        lifetime = treated + row.untreated_rest
-        # The horizon is each person's remaining follow-up times the batch's lowest speed, in untreated time per unit
-        # of time. A person's own speed depends on their treatment, so it would bias the loss.
-        speed = (lifetime.detach() + row.unobserved + (1 - row.at_risk) * 1e6) / (row.remaining + 1 - row.at_risk)
-        y = row.weight * torch.relu(speed.amin(-1, keepdim=True) * row.remaining - lifetime)
-        psi = row.at_risk * rate.log()
-        n = row.at_risk.sum(-1).clamp(min=1)
-        visits.append((visit, row, n, y, _co_moment(psi, psi, n) / n))
-    return visits
-
-
-def _co_moment(a: Tensor, b: Tensor, n: Tensor) -> Tensor:
-    return (a * b).sum(-1) - a.sum(-1) * b.sum(-1) / n

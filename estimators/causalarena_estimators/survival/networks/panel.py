@@ -1,26 +1,29 @@
 """What the networks train on: the table as arrays of visits by people, and the contrasts of treatment."""
 
+import math
 from collections.abc import Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
 
+from causalarena import Context
 from causalarena.problems import Visits
 from causalarena_estimators.numerics import CannotEstimate, interaction_pairs
-from causalarena_estimators.survival.nuisance import censoring_weights
+from causalarena_estimators.survival.nuisance import Nuisances, censoring_weights
 from causalarena_estimators.survival.rows import Histories, require_events_in_both_arms
 
 PREVIOUS = "previous_treatment"
 TRAINING, VALIDATION = 0.7, 0.2
 """The shares of the people in the training set and the validation set."""
 USUAL_SCALE = (0.1, 5)
+MIN_SAMPLE, SAMPLE_PER_EVENT = 512, 1.5
 
 RANK = 1e-6
 """A singular value under this share of the largest counts as zero."""
 
 
 class Fields(NamedTuple):
-    """What the dropout needs of a row, as arrays or tensors. Times are in units of the longest follow-up."""
+    """What the losses need of a row, as arrays or tensors. Times are in units of the longest follow-up."""
 
     at_risk: Any
     treated_time: Any
@@ -86,6 +89,13 @@ class Panel:
         return list(fields)
 
 
+def residual_fields(context: Context, data: Visits) -> Fields:
+    """Return the `Fields` of each row, with the residual of the g-methods' model of treatment as the contrast."""
+    fields, nuisances = Fields(*Panel(data).fields()), Nuisances(data)
+    (model,) = nuisances.treatment()
+    return fields._replace(contrast=np.bincount(nuisances.pieces.row, model.residual))
+
+
 def split(rng: np.random.Generator, people: int) -> tuple[np.ndarray, np.ndarray]:
     """Draw the training people and the validation people. The last tenth is the paper's test set, and is not used."""
     if people < 10:
@@ -123,22 +133,35 @@ def mimic_contrast(
     )
 
 
-def with_instruments(table: np.ndarray, probability: np.ndarray, covariates: list[int]) -> np.ndarray:
-    """Append the instruments of `ge-basis` to the table: the residual of treatment times each term of a basis.
+def with_instruments(table: np.ndarray, covariates: list[int], *, varying: bool) -> np.ndarray:
+    """Append to the table the number at risk, each person's leverage, and the instruments.
 
-    The basis is 1, the inputs, and the products of the inputs at the positions `covariates`. At each visit the
-    instruments are made orthonormal, and orthogonal to the basis.
+    The basis is 1, the inputs, and the products of the inputs at the positions `covariates`. The instruments are the
+    contrast times each term of the basis if `varying`, and otherwise the contrast alone. At each visit they are made
+    orthonormal, and orthogonal to the basis. A leverage is the sum of a person's squared instruments.
     """
     row = Fields(*table[:, :FIELDS].swapaxes(0, 1))
     pairs = interaction_pairs(covariates)
-    instruments = np.zeros((len(table), 1 + table.shape[1] - FIELDS + len(pairs), table.shape[2]), dtype=table.dtype)
+    count = 1 + varying * (table.shape[1] - FIELDS + len(pairs))
+    columns = np.zeros((len(table), 2 + count, table.shape[2]), dtype=table.dtype)
     for visit, at_risk in enumerate(row.at_risk > 0):
-        inputs = table[visit, FIELDS:][:, at_risk].astype(float)
-        basis = _orthonormal(np.array([np.ones(at_risk.sum()), *inputs, *(inputs[i] * inputs[j] for i, j in pairs)]))
-        scores = basis * (row.contrast[visit] - probability[visit])[at_risk]
+        inputs, n = table[visit, FIELDS:][:, at_risk].astype(float), at_risk.sum()
+        basis = _orthonormal(np.array([np.ones(n), *inputs, *(inputs[i] * inputs[j] for i, j in pairs)]))
+        scores = (basis if varying else np.full((1, n), n**-0.5)) * row.contrast[visit, at_risk]
         found = _orthonormal(scores - scores @ basis.T @ basis, largest=1)
-        instruments[visit, : len(found)][:, at_risk] = found
-    return np.concatenate([table, instruments], axis=1)
+        columns[visit, 0] = n
+        columns[visit, 1 : 2 + len(found)][:, at_risk] = [(found**2).sum(0), *found]
+    return np.concatenate([table, columns], axis=1)
+
+
+def case_cohort(rng: np.random.Generator, table: np.ndarray) -> np.ndarray:
+    """Keep everyone with an event and a random sample of the others, who count only in the horizon and the penalty.
+
+    The size is a power of 2, so that the replicates of a cell can mostly share a stack.
+    """
+    had_event = Fields(*table[0, :FIELDS]).weight > 0
+    size = max(MIN_SAMPLE, 2 ** math.ceil(math.log2(SAMPLE_PER_EVENT * had_event.sum())))
+    return table[..., np.sort(np.lexsort([rng.random(len(had_event)), ~had_event])[:size])]
 
 
 def _orthonormal(terms: np.ndarray, largest: float | None = None) -> np.ndarray:
