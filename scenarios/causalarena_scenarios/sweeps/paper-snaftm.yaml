@@ -9,8 +9,10 @@ estimators:
   - gest-2d: {treatment_model: linear, modifier: L, label: gest-2d(modifier=L)}
   - gest-2d: {treatment_model: linear, modifier: gender, label: gest-2d(modifier=gender)}
   - msm: {treatment_model: linear, model: weibull, label: msm(model=weibull)}
-  - ge-score: {cell: [rnn, lstm]}
-  - ge-mimic: {cell: [rnn, lstm]}
+  - ge-score: {as_published: true, cell: rnn, label: ge-score(cell=rnn)}
+  - ge-score: {as_published: true, cell: lstm, label: ge-score(cell=lstm)}
+  - ge-mimic: {as_published: true, cell: rnn, label: ge-mimic(cell=rnn)}
+  - ge-mimic: {as_published: true, cell: lstm, label: ge-mimic(cell=lstm)}
   - ge-basis: {cell: [rnn, lstm]}
   - gest-sieve
 published: paper-snaftm.csv

@@ -5,10 +5,10 @@ only the differences between rows. Their common level solves one estimating equa
 
     sum over rows of  r (A - p) (Y - m) = 0,
 
-where Y is a function of the artificially censored untreated lifetime and m is its regression on the history. The
-instrument r is a function of the history too. It is chosen so that the equation responds to the average of psi, and as
-little as it can to an error in psi that is linear in time and the inputs. The interval holds the levels at which the
-sum is within its sandwich SE times the normal quantile.
+where Y is the share of the horizon that a person's untreated lifetime falls short of, times the weight of their event,
+and m is its regression on the history. The instrument r is a function of the history too. It is chosen so that the
+equation responds to the average of psi, and as little as it can to an error in psi that is linear in time and the
+inputs. The interval holds the levels at which the sum is within its SE times the normal quantile.
 """
 
 from collections.abc import Callable, Sequence
@@ -22,10 +22,8 @@ from causalarena_estimators.survival.networks.panel import Fields, Panel
 from causalarena_estimators.survival.rows import Histories, independent_units, total_by
 from causalarena_estimators.survival.sandwich import sandwich_se
 
-POWER = 3
-"""Y is 1 - (lifetime / horizon) ** POWER, or 0 beyond the horizon: a smooth indicator that the event counts."""
-SLOPE_SD = 0.1
-"""The likely size of the network's error in the slope of psi, for each SD of a term."""
+ERROR_SD = 0.2
+"""The likely SD over rows of the network's error in psi. The slopes of time and of the inputs share it equally."""
 FOLDS = 10
 STEP, REACH = 0.15, 3.0
 """The level is searched in such steps, and up to this far from where the search starts."""
@@ -59,9 +57,9 @@ class LevelEquation:
         speed = np.full(panel.shape[0], np.inf)
         np.minimum.at(speed, panel.cells[0], (lifetime + row.unobserved) / row.remaining)
         horizon = speed[panel.cells[0]] * row.remaining
-        share, weight = lifetime / horizon, row.weight * (lifetime < horizon)
-        y = weight * (1 - share**POWER)
-        return y - self._history @ y @ self._history / len(y), -weight * POWER * share ** (POWER - 1) / horizon
+        derivative = -row.weight * (lifetime < horizon) / horizon
+        y = derivative * (lifetime - horizon)
+        return y - self._history @ y @ self._history / len(y), derivative
 
     def _instrument(self, terms: np.ndarray) -> tuple[np.ndarray, float]:
         """Return r (A - p), and the variance that errors in the slopes would still add to the sum.
@@ -75,13 +73,13 @@ class LevelEquation:
         changes = derivative * self._histories.from_here(terms * self._treated_time)
         folds = [unit % FOLDS == fold for fold in range(FOLDS)]
         jacobians = np.array([contrasts[:, rows] @ changes[:, rows].T for rows in folds])
-        instrument, total = np.zeros(len(y)), jacobians.sum(0)
+        instrument, total, prior = np.zeros(len(y)), jacobians.sum(0), ERROR_SD**2 / max(len(terms) - 1, 1)
         for fold, rows in enumerate(folds):
             jacobian, others = total - jacobians[fold], moments[:, np.arange(moments.shape[1]) % FOLDS != fold]
-            errors = others @ others.T + SLOPE_SD**2 * jacobian[:, 1:] @ jacobian[:, 1:].T
+            errors = others @ others.T + prior * jacobian[:, 1:] @ jacobian[:, 1:].T
             instrument[rows] = np.linalg.lstsq(errors, jacobian[:, 0], rcond=1e-10)[0] @ terms[:, rows]
         contrast = instrument * self._row.contrast
-        return contrast, SLOPE_SD**2 * np.sum((changes[1:] @ contrast) ** 2)
+        return contrast, prior * np.sum((changes[1:] @ contrast) ** 2)
 
 
 def corrected_average(equation: LevelEquation, average: float, level: float) -> Estimate:

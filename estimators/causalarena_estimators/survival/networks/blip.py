@@ -36,6 +36,7 @@ from causalarena_estimators.survival.networks.training import (
 )
 
 BEST_STARTS = 3
+MIN_PENALTY, PENALTY_PER_INPUT = 30.0, 10.0
 SIDES = ("training", "validation")
 
 
@@ -47,7 +48,7 @@ class Settings:
     hidden: int
     starts: int
     epochs: int
-    penalty: float
+    penalty: float | None
     inputs: list[str] | None
     batches: int
     mimics: int
@@ -94,7 +95,9 @@ def fit_blips(datasets: Sequence[Visits], contexts: Sequence[Context], settings:
     return answers
 
 
-def _everyone(panel: Panel, row: Fields, inputs: list[np.ndarray], context: Context, settings: Settings) -> TrainingData:
+def _everyone(
+    panel: Panel, row: Fields, inputs: list[np.ndarray], context: Context, settings: Settings
+) -> TrainingData:
     """Prepare a data set for the jackknife loss, which holds nobody out."""
     table = panel.wide([*row, *inputs])
     if settings.mimics:
@@ -132,7 +135,9 @@ def _train(prepared: list[TrainingData], settings: Settings, device: str, how: P
     features = prepared[0].table.shape[1] - FIELDS
     weights = initial_weights(rngs, settings.starts, settings.cell, features, settings.hidden, device)
     loss: Loss = published_loss if settings.as_published else jackknife_loss
-    fixed = [torch.tensor(settings.penalty, device=device)]
+    # Each input is another direction in which psi could follow noise, so the default penalty grows with their number.
+    penalty = max(MIN_PENALTY, PENALTY_PER_INPUT * features) if settings.penalty is None else settings.penalty
+    fixed = [torch.tensor(penalty, device=device)]
     if settings.as_published:
         fixed.append(torch.tensor(settings.mimics > 0, device=device))
     else:
@@ -176,5 +181,3 @@ def _batches(training: torch.Tensor, rngs: list[np.random.Generator], count: int
     orders = np.sort([rng.permutation(training.shape[-1]).reshape(count, -1) for rng in rngs])
     batches = torch.tensor(orders, device=training.device).unbind(1)
     return [training.gather(3, batch[:, None, None].expand(*training.shape[:3], -1)) for batch in batches]
-
-

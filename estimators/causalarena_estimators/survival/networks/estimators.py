@@ -12,7 +12,7 @@ from causalarena.problems import Visits
 from causalarena_estimators.survival.nuisance import Nuisances
 from causalarena_estimators.survival.treatment import overlap, treatment_exhibits
 
-DEFAULTS = {"starts": 5, "epochs": 500, "penalty": 30.0, "batches": 1, "as_published": False}
+DEFAULTS = {"starts": 5, "epochs": 500, "penalty": None, "batches": 1, "as_published": False}
 PUBLISHED = {"starts": 20, "epochs": 300, "penalty": 10.0}
 
 
@@ -38,7 +38,8 @@ class BlipNetwork(Estimator[Visits]):
     epochs: Annotated[int, Field(ge=1)] | None = None
     """The number of passes over the training data: 500 by default, or 300 as published."""
     penalty: Annotated[float, Field(ge=0, allow_inf_nan=False)] | None = None
-    """The weight in the loss of the variance of psi at each visit: 30 by default, or 10 as published."""
+    """The weight in the loss of the variance of psi at each visit. A larger one makes psi more nearly constant. By
+    default it is 10 for each input and at least 30, or 10 as published."""
     inputs: Annotated[list[str], Field(min_length=1)] | None = None
     """What psi may depend on, among the covariates and `previous_treatment`; all of them by default."""
 
@@ -52,8 +53,9 @@ class BlipNetwork(Estimator[Visits]):
     def estimate_many(self, datasets: Sequence[Visits], contexts: Sequence[Context]) -> list[list[Estimate]]:
         from causalarena_estimators.survival.networks.blip import Settings, fit_blips
 
-        given = {field.name: value for field in fields(Settings) if (value := getattr(self, field.name, None)) is not None}
-        return fit_blips(datasets, contexts, Settings(**{"inputs": None} | self.defaults() | given))
+        parameters = {field.name: getattr(self, field.name, None) for field in fields(Settings)}
+        unset = {name: value for name, value in self.defaults().items() if parameters[name] is None}
+        return fit_blips(datasets, contexts, Settings(**parameters | unset))
 
     def explain(self, data: Visits, context: Context) -> list[Exhibit]:
         return treatment_exhibits(Nuisances(data))
