@@ -1,4 +1,4 @@
-"""`ge-basis` against `ge-score` on the same data sets, with both cells. Exits 1 unless it wins in blips II-IV.
+"""`ge-basis` against the paper's `ge-score` on the same data sets, with both cells. Exits 1 unless it wins in blips II-IV.
 
 Usage: python -m benchmarks.accuracy.ge_basis [REPLICATES for each of the 16 cells] [RESULTS FOLDER]
 It runs in this process, on a GPU if any.
@@ -14,7 +14,9 @@ CELLS = {"effect": ["beneficial", "harmful"], "exposure": ["logistic", "nonlogis
 
 
 def main(replicates, out):
-    estimators = [kind(cell=cell) for cell in ("rnn", "lstm") for kind in (GeScore, GeBasis)]
+    estimators = [
+        one for cell in ("rnn", "lstm") for one in (GeScore(cell=cell, as_published=True), GeBasis(cell=cell))
+    ]
     sweep = {"name": "ge-basis", "seed": 2, "scenarios": [{"snaftm": CELLS}], "estimators": estimators}
     results = causalarena.run(sweep, replicates=replicates, out=out, workers=0, tracking=False, report=False)
     fits = results.export().query("estimand == 'psi'")

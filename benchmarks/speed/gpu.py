@@ -11,7 +11,7 @@ import time
 
 import causalarena
 
-NETWORKS = [{name: {"cell": ["rnn", "lstm"]}} for name in ("ge-score", "ge-mimic")]
+NETWORKS = [{name: {"as_published": True, "cell": ["rnn", "lstm"]}} for name in ("ge-score", "ge-mimic")]
 REPLICATES, CPU_REPLICATES = 100, 4
 
 

@@ -12,14 +12,14 @@ import torch
 from benchmarks.speed.timing import cpu_seconds
 from causalarena import Context
 from causalarena.base import SharedSteps
-from causalarena_estimators.survival.networks.estimators import GeMimic, GeScore
+from causalarena_estimators.survival.networks.estimators import PUBLISHED, GeMimic, GeScore
 from causalarena_estimators.survival.networks.exposure import exposures
 from causalarena_scenarios.survival.snaftm import Snaftm
 from tests.helpers.cohorts import cohort, rebuilt
 from tests.helpers.plain_networks import people_of, train_one_start
 
 SAMPLED_EPOCHS = 100
-VARIANTS = [kind(cell=cell) for cell in ("rnn", "lstm") for kind in (GeScore, GeMimic)]
+VARIANTS = [kind(cell=cell, as_published=True) for cell in ("rnn", "lstm") for kind in (GeScore, GeMimic)]
 
 
 def wide_cohort(seed):
@@ -49,7 +49,7 @@ def against_plain(datasets, rounds):
         variant.estimate_many(datasets[:2], contexts()[:2])  # compilation
         plain = (train_one_start, variant.cell, people, times, probability, variant.mimics, SAMPLED_EPOCHS)
         both = [(cpu_seconds(*plain), cpu_seconds(variant.estimate_many, datasets, contexts())) for _ in range(rounds)]
-        scale = (variant.starts * variant.epochs / SAMPLED_EPOCHS, 1 / len(datasets))
+        scale = (PUBLISHED["starts"] * PUBLISHED["epochs"] / SAMPLED_EPOCHS, 1 / len(datasets))
         seconds[f"{variant.name} {variant.cell}"] = np.median(both, axis=0) * scale
     return seconds
 

@@ -75,7 +75,7 @@ def snaftm_seconds():
     methods = [
         entry for entry in sweep["estimators"] if PAPER_METHODS & ({entry} if isinstance(entry, str) else {*entry})
     ]
-    assert len(methods) == len(PAPER_METHODS)
+    assert {name for entry in methods for name in entry} == PAPER_METHODS
     cells = [{"snaftm": {"blip": "I"}}, {"snaftm": {"effect": "harmful", "exposure": "nonlogistic", "blip": "IV"}}]
     first = sweep_seconds(name="sample", scenarios=cells[:1], estimators=methods, replicates=2)
     sample = sweep_seconds(name="sample", scenarios=cells, estimators=methods, replicates=16)

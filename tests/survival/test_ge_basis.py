@@ -5,22 +5,26 @@ import torch
 from scipy.special import expit
 
 from causalarena import Context
-from causalarena_estimators.survival.networks.blip import basis_loss
 from causalarena_estimators.survival.networks.estimators import GeBasis
-from causalarena_estimators.survival.networks.panel import FIELDS, Panel, with_instruments
+from causalarena_estimators.survival.networks.losses import jackknife_loss
+from causalarena_estimators.survival.networks.panel import FIELDS, Fields, Panel, case_cohort, with_instruments
 from causalarena_estimators.survival.networks.training import Weights, initial_weights
+from causalarena_scenarios.survival.cohort import Cohort
 from causalarena_scenarios.survival.snaftm import Snaftm
 from tests.helpers.cohorts import cohort, rebuilt
 from tests.helpers.plain_networks import Network, people_of
 
 
-def test_the_loss_is_what_the_instruments_add_to_a_regression_on_the_basis():
+@pytest.mark.parametrize("varying", [False, True])
+def test_the_loss_is_what_the_instruments_add_to_a_regression_less_own_terms(varying):
     data = Snaftm(blip="III", confounding="strong", n=400).simulate(Context()).data
     panel = Panel(data)
     table = panel.wide([*panel.fields(), *panel.inputs()]).astype(float)
     probability = expit(table[:, FIELDS] - 1)
     weights = Weights(*(w.double() for w in initial_weights([np.random.default_rng(0)], 1, "rnn", 3, 1, "cpu")))
-    ours = basis_loss(weights, torch.tensor(with_instruments(table, probability, [0, 1])[None]), torch.tensor(30.0))
+    table[:, Fields._fields.index("contrast")] -= probability
+    everyone = torch.tensor(with_instruments(table, [0, 1], varying=varying)[None])
+    ours = jackknife_loss(weights, everyone, torch.tensor(30.0))
 
     network, (people, _) = Network("rnn", 3, 1).double(), people_of(data, torch.float64)
     for theirs, weight in zip(network.trained(), weights, strict=True):
@@ -32,11 +36,22 @@ def test_the_loss_is_what_the_instruments_add_to_a_regression_on_the_basis():
         y = np.maximum(2 * speed[here, k:].sum(1).min() - (lived * speed)[here, k:].sum(1), 0)
         marker, gender, previous = inputs[here, k].T
         basis = np.column_stack([np.ones(len(y)), marker, gender, marker * gender, previous][: 4 + bool(k)])
-        both = np.hstack([basis, basis * (treated[here, k] - probability[k, here])[:, None]])
-        expected += (sm.OLS(y, basis).fit().ssr - sm.OLS(y, both).fit().ssr) / y.var() + 30 * np.log(
-            rate[here, k]
-        ).var()
+        terms = basis if varying else basis[:, :1]
+        both = np.hstack([basis, terms * (treated[here, k] - probability[k, here])[:, None]])
+        small, large = sm.OLS(y, basis).fit(), sm.OLS(y, both).fit()
+        own = (large.get_influence().hat_matrix_diag - small.get_influence().hat_matrix_diag) @ y**2
+        expected += (small.ssr - large.ssr - own) / y.var() + 30 * np.log(rate[here, k]).var()
     assert ours.item() == pytest.approx(expected, rel=1e-4)
+
+
+def test_a_sample_of_those_without_an_event_gives_the_loss_of_everyone():
+    panel = Panel(Cohort(n=2000).simulate(Context()).data)
+    table = panel.wide([*panel.fields(), *panel.inputs(["sbp"])])
+    everyone = with_instruments(table, [0], varying=True)
+    sample = case_cohort(np.random.default_rng(0), everyone)
+    weights = initial_weights([np.random.default_rng(0)], 1, "rnn", 1, 1, "cpu")
+    whole, part = (jackknife_loss(weights, torch.tensor(one[None]), torch.tensor(0.0)) for one in (everyone, sample))
+    assert (sample.shape[-1], part.item()) == (512, pytest.approx(whole.item(), rel=1e-4))
 
 
 def test_it_finds_differences_between_people_at_one_visit():

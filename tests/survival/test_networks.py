@@ -13,8 +13,8 @@ from causalarena import Context
 from causalarena.problems import PlannedEndMissing
 from causalarena_estimators.numerics import CannotEstimate
 from causalarena_estimators.survival.networks import exposure
-from causalarena_estimators.survival.networks.blip import blip_loss
 from causalarena_estimators.survival.networks.estimators import GeBasis, GeMimic, GeScore
+from causalarena_estimators.survival.networks.losses import published_loss
 from causalarena_estimators.survival.networks.panel import FIELDS, Fields, Panel, mimic_contrast
 from causalarena_estimators.survival.networks.training import Trainer, Weights, initial_weights
 from causalarena_scenarios.survival.snaftm import Snaftm
@@ -68,7 +68,7 @@ def flat(tensors):
 def test_loss_and_gradients_equal_those_of_torch_nn(nine_visits, hidden, cell, mimic):
     data = cohort(0, n=400) if nine_visits else Snaftm(blip="III", n=400).simulate(Context()).data
     twins = Twins(data, cell, mimic, hidden)
-    ours = blip_loss(Weights(*(w.requires_grad_() for w in twins.weights)), *twins.batch)
+    ours = published_loss(Weights(*(w.requires_grad_() for w in twins.weights)), *twins.batch)
     theirs = twins.plain_loss()
     assert ours[1, 1].item() == pytest.approx(theirs.item(), rel=1e-5)
     gradients = [gradient[1, 1] for gradient in torch.autograd.grad(ours.sum(), twins.weights)]
@@ -78,7 +78,7 @@ def test_loss_and_gradients_equal_those_of_torch_nn(nine_visits, hidden, cell, m
 @pytest.mark.parametrize("compiled", [False, pytest.param(True, marks=needs_compiler)])
 def test_steps_equal_those_of_torch_nadam(compiled):
     twins = Twins(Snaftm(blip="II", n=400).simulate(Context()).data, "rnn", mimic=False, dtype=torch.float32)
-    trainer, nadam = Trainer(blip_loss, twins.weights, 20, compiled=compiled), optimiser(twins.network)
+    trainer, nadam = Trainer(published_loss, twins.weights, 20, compiled=compiled), optimiser(twins.network)
     for _ in range(20):
         trainer.step(*twins.batch)
         nadam.zero_grad()
@@ -114,27 +114,28 @@ def test_the_loss_is_least_at_the_truth_with_dropout_and_own_times(design):
         *(torch.zeros_like(w) for w in initial_weights([np.random.default_rng()], 21, "rnn", 1, 1, "cpu"))
     )
     weights.output_bias[0, :, 0] = torch.logit(torch.tensor(np.exp(psi) / 4))
-    assert psi[blip_loss(weights, table, torch.tensor(0.0), torch.tensor(False)).argmin()] == pytest.approx(
+    assert psi[published_loss(weights, table, torch.tensor(0.0), torch.tensor(False)).argmin()] == pytest.approx(
         -0.5, abs=0.051
     )
 
 
-@pytest.mark.parametrize("kind", [GeScore, GeMimic, GeBasis])
-def test_any_design_fits_and_a_stack_equals_its_members(kind):
+@pytest.mark.parametrize(("kind", "published"), [(GeScore, {"as_published": True}), (GeMimic, {}), (GeBasis, {})])
+def test_any_design_fits_and_a_stack_equals_its_members(kind, published):
     designs = [{}, {"visits": (0,)}, {"visits": None, "own_end": True, "absorbing": True, "dropout": True}, {}]
     datasets = [cohort(seed, n=101, **design) for seed, design in enumerate(designs)]
-    estimator = kind(cell="lstm", hidden=2, inputs=["marker"], **BRIEF)
+    estimator = kind(cell="lstm", hidden=2, inputs=["marker"], **BRIEF | published)
     together = estimator.estimate_many(datasets, [Context(replicate=i) for i in range(4)])
     for i, (psi, average) in enumerate(together):
         assert np.array_equal(psi.value, estimator.estimate(datasets[i], Context(replicate=i))[0].value)
-        assert (psi.value.shape, average.value) == ((len(datasets[i]),), psi.value.mean())
+        assert (psi.value.shape, average.value) == ((len(datasets[i]),), pytest.approx(psi.value.mean()))
         assert np.isfinite(psi.value).all()
 
 
 @needs_compiler
 def test_compiled_fits_reach_the_expected_error_and_do_not_depend_on_their_stack(tmp_path):
     def run(out, replicates):
-        sweep = {"scenarios": [{"snaftm": {"blip": "II"}}], "estimators": ["ge-score", "ge-mimic"]}
+        estimators = [GeScore(as_published=True), GeMimic(as_published=True)]
+        sweep = {"scenarios": [{"snaftm": {"blip": "II"}}], "estimators": estimators}
         return causalarena.run(sweep, replicates=replicates, out=tmp_path / out, workers=0, gpus="off", tracking=False)
 
     run("grown", 1)
@@ -168,7 +169,7 @@ def test_without_a_compiler_the_same_code_runs_eagerly(study):
 def test_one_exposure_network_serves_every_variant(tmp_path, monkeypatch):
     trained = []
     monkeypatch.setattr(exposure, "_table", lambda panel, table=exposure._table: trained.append(1) or table(panel))
-    variants = [{name: BRIEF | {"cell": ["rnn", "lstm"]}} for name in ("ge-score", "ge-mimic")]
+    variants = [{name: BRIEF | {"as_published": True, "cell": ["rnn", "lstm"]}} for name in ("ge-score", "ge-mimic")]
     results = causalarena.run(
         scenarios=[{"snaftm": {"n": 100}}], estimators=variants, replicates=3, out=tmp_path, workers=0, tracking=False
     )
