@@ -1,4 +1,4 @@
-"""`ge-basis` against the paper's `ge-score` on the same data sets, with both cells. Exits 1 unless it wins in blips II-IV.
+"""`ge-basis` against the published `ge-score` on the same data sets. Exits 1 unless it wins in blips II-IV.
 
 Usage: python -m benchmarks.accuracy.ge_basis [REPLICATES for each of the 16 cells] [RESULTS FOLDER]
 It runs in this process, on a GPU if any.

@@ -36,8 +36,8 @@ def test_copies_of_people_in_one_cluster_do_not_narrow_the_interval():
     twice = rebuilt(
         data,
         np.tile(np.arange(len(data)), 2),
-        id=np.append(data.id, data.id + data.id.max() + 1),
-        cluster=np.tile(data.id, 2),
+        person=np.append(data.person, data.person + data.person.max() + 1),
+        cluster=np.tile(data.person, 2),
     )
     once, again = (average_from(table, np.zeros(len(table))) for table in (data, twice))
     assert again.upper - again.lower == pytest.approx(once.upper - once.lower, rel=0.05)
