@@ -92,3 +92,12 @@ def test_commands_import_only_what_they_use(study, arguments, spared):
     imported = {line.rpartition("|")[2].strip() for line in done.stderr.splitlines()}
     assert "typer" in imported
     assert not imported & {spared, "ray", "mlflow", "torch", "sklearn", "xgboost"}
+
+
+def test_windows_is_refused_in_plain_words(monkeypatch):
+    code = "import sys; sys.modules['fcntl'] = None; from causalarena.cli import main; sys.platform = 'win32'; main()"
+    done = subprocess.run([sys.executable, "-c", code, "run", "quickstart"], capture_output=True, text=True)
+    assert (done.returncode, done.stderr.count("\n"), "inside WSL" in done.stderr) == (3, 1, True), done.stderr
+    with monkeypatch.context() as patch, pytest.raises(causalarena.InfrastructureError, match="on Linux and macOS"):
+        patch.setattr(sys, "platform", "win32")
+        causalarena.run("quickstart")

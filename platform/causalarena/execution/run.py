@@ -192,7 +192,10 @@ def run_missing(
     sweep: Sweep, store: Store, options: RunOptions, executor: Executor | None = None, views: LiveViews | None = None
 ) -> int:
     """Run and store the fits that the folder lacks, and return their number."""
-    with nullcontext(executor) if executor else executor_for(sweep, options) as executor:
+    with (
+        store.uploading_in_background(),
+        nullcontext(executor) if executor else executor_for(sweep, options) as executor,
+    ):
         rounds = Rounds(sweep, store, executor, options)
         remaining = iter(rounds)
         first = next(remaining, [])
