@@ -5,8 +5,8 @@ import torch
 from scipy.special import expit
 
 from causalarena import Context
-from causalarena_estimators.survival.networks.estimators import GeBasis
-from causalarena_estimators.survival.networks.losses import jackknife_loss
+from causalarena_estimators.survival.networks.estimators import GeBasis, GeScore
+from causalarena_estimators.survival.networks.losses import distance_loss, distance_statistic, jackknife_loss
 from causalarena_estimators.survival.networks.panel import FIELDS, Fields, Panel, case_cohort, with_instruments
 from causalarena_estimators.survival.networks.training import Weights, initial_weights
 from causalarena_scenarios.survival.cohort import Cohort
@@ -44,13 +44,25 @@ def test_the_loss_is_what_the_instruments_add_to_a_regression_less_own_terms(var
     assert ours.item() == pytest.approx(expected, rel=1e-4)
 
 
-def test_a_sample_of_those_without_an_event_gives_the_loss_of_everyone():
+def test_the_sorted_distance_statistic_equals_the_sum_over_pairs():
+    rng = np.random.default_rng(0)
+    y, instruments = rng.normal(size=50).clip(0), np.linalg.qr(np.c_[np.ones(50), rng.normal(size=(50, 2))])[0].T[1:]
+    distances, centre = np.abs(y[:, None] - y), np.eye(50) - 1 / 50
+    pairs = -(centre @ distances @ centre) * (instruments.T @ instruments)
+    arguments = (torch.tensor(np.array([[x]])) for x in (y, 50.0, (instruments**2).sum(0), instruments))
+    assert distance_statistic(*arguments).item() == pytest.approx((pairs.sum() - pairs.trace()) / distances.mean())
+    with pytest.raises(ValueError, match="the published loss is linear"):
+        GeScore(as_published=True, dependence="distance")
+
+
+@pytest.mark.parametrize("loss", [jackknife_loss, distance_loss])
+def test_a_sample_of_those_without_an_event_gives_the_loss_of_everyone(loss):
     panel = Panel(Cohort(n=2000).simulate(Context()).data)
     table = panel.wide([*panel.fields(), *panel.inputs(["sbp"])])
     everyone = with_instruments(table, [0], varying=True)
     sample = case_cohort(np.random.default_rng(0), everyone)
     weights = initial_weights([np.random.default_rng(0)], 1, "rnn", 1, 1, "cpu")
-    whole, part = (jackknife_loss(weights, torch.tensor(one[None]), torch.tensor(0.0)) for one in (everyone, sample))
+    whole, part = (loss(weights, torch.tensor(one[None]), torch.tensor(0.0)) for one in (everyone, sample))
     assert (sample.shape[-1], part.item()) == (512, pytest.approx(whole.item(), rel=1e-4))
 
 

@@ -119,11 +119,13 @@ def test_the_loss_is_least_at_the_truth_with_dropout_and_own_times(design):
     )
 
 
-@pytest.mark.parametrize(("kind", "published"), [(GeScore, {"as_published": True}), (GeMimic, {}), (GeBasis, {})])
-def test_any_design_fits_and_a_stack_equals_its_members(kind, published):
+@pytest.mark.parametrize(
+    ("kind", "settings"), [(GeScore, {"as_published": True}), (GeMimic, {"dependence": "distance"}), (GeBasis, {})]
+)
+def test_any_design_fits_and_a_stack_equals_its_members(kind, settings):
     designs = [{}, {"visits": (0,)}, {"visits": None, "own_end": True, "absorbing": True, "dropout": True}, {}]
     datasets = [cohort(seed, n=101, **design) for seed, design in enumerate(designs)]
-    estimator = kind(cell="lstm", hidden=2, inputs=["marker"], **BRIEF | published)
+    estimator = kind(cell="lstm", hidden=2, inputs=["marker"], **BRIEF | settings)
     together = estimator.estimate_many(datasets, [Context(replicate=i) for i in range(4)])
     for i, (psi, average) in enumerate(together):
         assert np.array_equal(psi.value, estimator.estimate(datasets[i], Context(replicate=i))[0].value)

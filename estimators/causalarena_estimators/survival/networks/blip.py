@@ -13,7 +13,13 @@ from causalarena import Context, Estimate
 from causalarena.problems import Visits
 from causalarena_estimators.survival.networks.average import LevelEquation, corrected_average
 from causalarena_estimators.survival.networks.exposure import Exposure, exposures
-from causalarena_estimators.survival.networks.losses import MAX_RATE, jackknife_loss, published_loss, rates
+from causalarena_estimators.survival.networks.losses import (
+    MAX_RATE,
+    distance_loss,
+    jackknife_loss,
+    published_loss,
+    rates,
+)
 from causalarena_estimators.survival.networks.panel import (
     FIELDS,
     PREVIOUS,
@@ -37,6 +43,7 @@ from causalarena_estimators.survival.networks.training import (
 
 BEST_STARTS = 3
 MIN_PENALTY, PENALTY_PER_INPUT = 30.0, 10.0
+LOSSES = {"linear": jackknife_loss, "distance": distance_loss}
 SIDES = ("training", "validation")
 
 
@@ -55,6 +62,7 @@ class Settings:
     """The number of redrawn treatments to contrast the real one with. With none, the contrast is its residual."""
     basis: bool
     """Whether the instruments are the contrast times each term of a basis, or the contrast alone."""
+    dependence: str
     as_published: bool
 
 
@@ -118,7 +126,8 @@ def _train_in_stacks(
     name = "validation_loss" if settings.as_published else "training_loss"
     for positions in group_by_shape([(one.table.shape[1], one.training.shape) for one in prepared]):
         visits, _, people = prepared[positions[0]].training.shape
-        how = plan(device, visits, people // settings.batches, settings.starts, units, steps)
+        sorts = settings.dependence == "distance"  # a compiler cannot speed up a sort
+        how = plan(device, visits, people // settings.batches, settings.starts, units, steps, eager=sorts)
         for stack in in_stacks(positions, how.replicates):
             outcomes = _train([prepared[i] for i in stack], settings, device, how)
             for i, (psi, loss) in zip(stack, outcomes, strict=False):
@@ -134,7 +143,7 @@ def _train(prepared: list[TrainingData], settings: Settings, device: str, how: P
     training = torch.tensor(np.array([one.training for one in prepared]), device=device)
     features = prepared[0].table.shape[1] - FIELDS
     weights = initial_weights(rngs, settings.starts, settings.cell, features, settings.hidden, device)
-    loss: Loss = published_loss if settings.as_published else jackknife_loss
+    loss: Loss = published_loss if settings.as_published else LOSSES[settings.dependence]
     # Each input is another direction in which psi could follow noise, so the default penalty grows with their number.
     penalty = max(MIN_PENALTY, PENALTY_PER_INPUT * features) if settings.penalty is None else settings.penalty
     fixed = [torch.tensor(penalty, device=device)]

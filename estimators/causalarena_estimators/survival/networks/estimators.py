@@ -2,9 +2,9 @@
 
 from collections.abc import Sequence
 from dataclasses import fields
-from typing import Annotated, Any, ClassVar, Literal
+from typing import Annotated, Any, ClassVar, Literal, Self
 
-from pydantic import Field
+from pydantic import Field, model_validator
 
 from causalarena import Context, Estimate, Estimator
 from causalarena.exhibits import Exhibit
@@ -42,6 +42,8 @@ class BlipNetwork(Estimator[Visits]):
     default it is 10 for each input and at least 30, or 10 as published."""
     inputs: Annotated[list[str], Field(min_length=1)] | None = None
     """What psi may depend on, among the covariates and `previous_treatment`; all of them by default."""
+    dependence: Literal["linear", "distance"] = "linear"
+    """How the loss measures dependence. Distance covariance is a little more accurate, and much slower."""
 
     def defaults(self) -> dict[str, Any]:
         """Return the settings of training that hold where no parameter gives one."""
@@ -69,6 +71,12 @@ class PaperNetwork(BlipNetwork):
     as_published: bool = False
     """Whether to use the paper's loss, exposure network and training. They give no interval, and invent harm where
     events are few."""
+
+    @model_validator(mode="after")
+    def _one_loss(self) -> Self:
+        if self.as_published and self.dependence != "linear":
+            raise ValueError("the published loss is linear; leave out either as_published or dependence")
+        return self
 
     def defaults(self) -> dict[str, Any]:
         return PUBLISHED | {"batches": self.published_batches} if self.as_published else DEFAULTS

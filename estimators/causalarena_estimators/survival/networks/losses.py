@@ -13,6 +13,8 @@ from causalarena_estimators.survival.networks.training import Weights, outputs
 
 CORRELATION_WEIGHT = 200
 MAX_RATE = 4
+DISTANCE_WEIGHT = 1.5
+"""Gives the distance statistic roughly the spread of a squared z, so that one penalty suits both."""
 
 
 def rates(weights: Weights, people: Tensor) -> list[Tensor]:
@@ -39,16 +41,46 @@ def jackknife_loss(weights: Weights, people: Tensor, penalty: Tensor) -> Tensor:
     """Sum over visits n times the R squared of Y on the instruments, less own terms, and the penalty.
 
     The squared moments are a sum over pairs of people. The terms that pair a person with themselves have a positive
-    mean even at the true psi, and a network could lower them by censoring the events that weigh most. Without them the
-    loss has a mean of 0 there. `people` holds the columns of `with_instruments`.
+    mean even at the true psi, and a network could lower them by censoring the events that weigh most. `people` holds
+    the columns of `with_instruments`.
     """
-    loss, first = torch.zeros((), device=people.device), FIELDS + weights.input.shape[-1]
+    loss = torch.zeros((), device=people.device)
     for visit, _, _, y, spread in _visits(weights, people):
-        columns = people[:, None, visit]
-        n, leverage, instruments = columns[:, :, first, 0], columns[:, :, first + 1], columns[:, :, first + 2 :]
+        n, leverage, instruments = _instruments(weights, people, visit)
         explained = (instruments * y[:, :, None]).sum(-1).square().sum(-1) - (leverage * y * y).sum(-1)
         loss = loss + n * explained / _co_moment(y, y, n).clamp(min=1e-6) + penalty * spread
     return loss
+
+
+def distance_loss(weights: Weights, people: Tensor, penalty: Tensor) -> Tensor:
+    """Return `jackknife_loss`, with the distance covariance of Y and the instruments in place of their covariance."""
+    loss = torch.zeros((), device=people.device)
+    for visit, _, _, y, spread in _visits(weights, people):
+        loss = loss + DISTANCE_WEIGHT * distance_statistic(y, *_instruments(weights, people, visit)) + penalty * spread
+    return loss
+
+
+def distance_statistic(y: Tensor, n: Tensor, leverage: Tensor, instruments: Tensor) -> Tensor:
+    """Sum over pairs of different people their instruments' product times their doubly centred -|Y - Y'|.
+
+    The sum is divided by the mean of |Y - Y'|. That distance is the length of the thresholds that separate the two, so
+    one sort and running sums replace the n squared pairs. Y must be 0 for whoever is left out or not at risk.
+    """
+    y, order = y.sort(dim=-1, descending=True)
+    gaps = -y.diff()
+    ordered = instruments.take_along_dim(order[:, :, None], dim=-1)
+    squares = ordered.cumsum(-1).square().sum(2)[..., :-1]
+    share = (torch.arange(1, y.shape[-1], device=y.device) / n[..., None]).clamp(max=1)
+    # Each instrument has unit length, so everyone's leverages add up to the number of instruments.
+    above, total = leverage.take_along_dim(order, dim=-1).cumsum(-1)[..., :-1], instruments.any(-1).sum(-1, True)
+    own = above * (1 - share) ** 2 + (total - above) * share**2
+    return (gaps * (squares - own)).sum(-1) / (gaps * share * (1 - share)).sum(-1).clamp(min=1e-6)
+
+
+def _instruments(weights: Weights, people: Tensor, visit: int) -> tuple[Tensor, Tensor, Tensor]:
+    """Return what `with_instruments` appended at one visit: the number at risk, the leverages and the instruments."""
+    columns = people[:, None, visit, FIELDS + weights.input.shape[-1] :]
+    return columns[:, :, 0, 0], columns[:, :, 1], columns[:, :, 2:]
 
 
 def _visits(weights: Weights, people: Tensor) -> list[tuple[int, Fields, Tensor, Tensor, Tensor]]:

@@ -182,14 +182,14 @@ class Plan(NamedTuple):
     groups_of_starts: int
 
 
-def plan(device: str, visits: int, batch: int, starts: int, units: int, steps: int) -> Plan:
+def plan(device: str, visits: int, batch: int, starts: int, units: int, steps: int, *, eager: bool = False) -> Plan:
     """Plan a fit from its own size alone, so that its result does not depend on the other fits.
 
-    In `units`, an LSTM's unit counts as two.
+    In `units`, an LSTM's unit counts as two. An `eager` fit is never compiled.
     """
     size = starts * units * batch
     worthwhile = visits <= MAX_COMPILED_VISITS and steps * (CALL_COST + size) > WORTH_COMPILING
-    compiled = worthwhile and can_compile(device)
+    compiled = worthwhile and not eager and can_compile(device)
     if device != "cpu":
         return Plan(compiled, None, 1)
     # Torch's own kernels round an element differently according to its place in the tensor, and training magnifies
