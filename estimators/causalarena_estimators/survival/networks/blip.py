@@ -44,7 +44,6 @@ from causalarena_estimators.survival.networks.training import (
 BEST_STARTS = 3
 MIN_PENALTY, PENALTY_PER_INPUT = 30.0, 10.0
 LOSSES = {"linear": jackknife_loss, "distance": distance_loss}
-SIDES = ("training", "validation")
 
 
 @dataclass(frozen=True)
@@ -80,11 +79,8 @@ def fit_blips(datasets: Sequence[Visits], contexts: Sequence[Context], settings:
     panels = [Panel(data) for data in datasets]
     inputs = [panel.inputs(settings.inputs) for panel in panels]
     if settings.as_published:
-        tables = [panel.wide([*panel.fields(), *own]) for panel, own in zip(panels, inputs, strict=True)]
-        prepared = [
-            TrainingData(table, *(_subset(table, exposure, side, context.rng, settings) for side in SIDES), context.rng)
-            for table, exposure, context in zip(tables, exposures(datasets, contexts), contexts, strict=True)
-        ]
+        fitted = exposures(datasets, contexts)
+        prepared = [_split(*one, settings) for one in zip(panels, fitted, inputs, contexts, strict=True)]
     else:
         rows = [context.shared(residual_fields, data) for data, context in zip(datasets, contexts, strict=True)]
         prepared = [_everyone(*one, settings) for one in zip(panels, rows, inputs, contexts, strict=True)]
@@ -115,6 +111,15 @@ def _everyone(
     covariates = [i for i, name in enumerate(settings.inputs or panel.data.covariates) if name != PREVIOUS]
     sample = case_cohort(context.rng, with_instruments(table, covariates, varying=settings.basis))
     return TrainingData(table, sample, sample, context.rng)
+
+
+def _split(
+    panel: Panel, exposure: Exposure, inputs: list[np.ndarray], context: Context, settings: Settings
+) -> TrainingData:
+    """Prepare a data set for the published loss, with the exposure network's training and validation people."""
+    table, rng = panel.wide([*panel.fields(), *inputs]), context.rng
+    training, validation = (_subset(table, exposure, side, rng, settings) for side in ("training", "validation"))
+    return TrainingData(table, training, validation, rng)
 
 
 def _train_in_stacks(

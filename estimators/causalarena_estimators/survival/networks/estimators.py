@@ -55,7 +55,7 @@ class BlipNetwork(Estimator[Visits]):
     def estimate_many(self, datasets: Sequence[Visits], contexts: Sequence[Context]) -> list[list[Estimate]]:
         from causalarena_estimators.survival.networks.blip import Settings, fit_blips
 
-        parameters = {field.name: getattr(self, field.name, None) for field in fields(Settings)}
+        parameters: dict[str, Any] = {field.name: getattr(self, field.name, None) for field in fields(Settings)}
         unset = {name: value for name, value in self.defaults().items() if parameters[name] is None}
         return fit_blips(datasets, contexts, Settings(**parameters | unset))
 
