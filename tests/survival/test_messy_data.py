@@ -12,11 +12,13 @@ from causalarena import Context
 from causalarena.exhibits import Dots
 from causalarena.problems import Visits
 from causalarena_estimators.numerics import CannotEstimate, whitened
+from causalarena_estimators.survival.decisions import Decisions
 from causalarena_estimators.survival.gest import ConstantBlip, LinearBlip
 from causalarena_estimators.survival.msm import MarginalStructuralModel
 from causalarena_estimators.survival.networks.estimators import GeScore
-from causalarena_estimators.survival.nuisance import Nuisances, relative_gaps
+from causalarena_estimators.survival.nuisance import Nuisances
 from causalarena_estimators.survival.regression import Cox
+from causalarena_estimators.survival.visit_times import exits_by_cause, relative_gaps
 from causalarena_scenarios.survival.snaftm import Snaftm
 from tests.helpers.cohorts import cohort, rebuilt
 
@@ -113,6 +115,39 @@ def test_a_hazard_of_loss_is_the_rate_that_lost_people():
     nuisances = Nuisances(messy(2, 8000, lost=0.06))
     (model,), pieces = nuisances.censoring(), nuisances.pieces
     assert np.abs(np.log(model.mean / (pieces.stop - pieces.start) / (0.06 * 4**pieces.treatment))).mean() < 0.08
+
+
+@pytest.mark.parametrize("gap", [any_gap, sooner])
+@pytest.mark.parametrize(("lost", "lost_at_visit"), [(0.04, False), (0, True), (0.04, True)])
+def test_exits_at_own_visits_are_told_from_those_between(gap, lost, lost_at_visit):
+    data = messy(2, 8000, gap=gap, lost=lost, lost_at_visit=lost_at_visit)
+    exits = exits_by_cause(data)["loss"]
+    expected_between = lost * 4**data.treatment @ (data.stop - data.start)
+    assert exits.between.sum() == pytest.approx(expected_between, abs=0.08 * data.dropout.sum())
+    assert ((exits.at_visit ^ exits.between) == data.dropout).all()
+
+
+def test_the_g_methods_hold_where_the_sick_and_treated_nearly_all_leave():
+    scenario = Snaftm(confounding="strong", visits="informative", dropout=True, loss=True, n=1000)
+    tables = [scenario.simulate(Context(3, replicate)).data for replicate in range(30)]
+    for estimator in G_METHODS:
+        found = [estimator.estimate(data, Context())[1].value for data in tables]
+        assert np.mean(found) == pytest.approx(-0.5, abs=0.07), estimator.name
+
+
+def test_the_msm_finds_the_truth_where_the_sick_return_sooner_and_leave_at_visits():
+    data = messy(1, 20_000, gap=sooner, lost=0.03, lost_at_visit=True)
+    assert MarginalStructuralModel().estimate(data, Context())[1].value == pytest.approx(PSI, abs=0.05)
+
+
+def test_the_interval_is_bounded_where_treatment_starts_between_visits_and_never_stops():
+    data = Snaftm(confounding="strong", split=True, n=2000).simulate(Context(0)).data
+    found = ConstantBlip().estimate(data, Context())[1]
+    assert (found.lower, found.upper) == pytest.approx((found.value - 0.09, found.value + 0.09), abs=0.03)
+
+
+def test_ordinary_loss_cuts_no_follow_up_short():
+    assert (Decisions(Nuisances(messy(2, 2000, lost=0.06))).followed_until() == 5).all()
 
 
 def test_one_lost_person_changes_little():

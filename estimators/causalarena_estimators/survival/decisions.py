@@ -2,7 +2,12 @@
 
 import numpy as np
 
+from causalarena.problems import Visits
+from causalarena_estimators.survival.history import periods_of
 from causalarena_estimators.survival.nuisance import Model, Nuisances
+
+HEAVY_WEIGHT, HEAVY_SHARE, FEW_HEAVY = 5.0, 0.02, 5
+"""Censoring weights above 5 may stand for 2% of a period's visits, and 5 such weights are always allowed."""
 
 
 class Decisions:
@@ -28,6 +33,11 @@ class Decisions:
         staying = (self.still_to_come(model, model.log_likelihood * ~model.outcome) for model in self.censoring)
         self.weight = np.exp(-sum(staying, np.zeros(len(self.piece))))
         """One over the probability of being followed from the decision until the person's last stop."""
+
+    def followed_until(self) -> np.ndarray:
+        """Return the time until which the G-test follows each decision: the planned end, or sooner if few stay."""
+        limit = self.time + reach(self.pieces, self.censoring)[self.piece]
+        return np.minimum(self.pieces.require_planned_end()[self.piece], limit)
 
     def _moments(self, model: Model, among: np.ndarray | bool) -> list[tuple[np.ndarray, ...]]:
         """Return groups of moments: their pieces, the shares of those that have passed, residuals and variances."""
@@ -55,3 +65,27 @@ class Decisions:
                 for model in self.treatment
             ]
         )
+
+
+def reach(pieces: Visits, censoring: list[Model]) -> np.ndarray:
+    """Return how long a decision in each piece can be followed before too many censoring weights are heavy.
+
+    Where nearly all people of some kind leave, a sample seldom holds the few who would stand for them, and neither the
+    estimate nor its SE shows that. The limit depends only on the period of the last visit, so it adds no bias.
+    """
+    if not censoring:
+        return np.full(len(pieces), np.inf)
+    log_weight = -np.sum([model.log_likelihood for model in censoring], axis=0)
+    visits = current = np.flatnonzero(pieces.is_visit)
+    until_heavy, total, followed = np.full(len(visits), np.inf), np.zeros(len(visits)), np.arange(len(visits))
+    while len(current):  # each pass follows every visit for one more piece
+        total = total + log_weight[current]
+        heavy, stays = total > np.log(HEAVY_WEIGHT), ~pieces.is_last[current]
+        until_heavy[followed[heavy & stays]] = (pieces.stop[current] - pieces.start[visits[followed]])[heavy & stays]
+        followed, current, total = (x[~heavy & stays] for x in (followed, current + 1, total))
+
+    limits = np.full(len(visits), np.inf)
+    for period in periods_of(pieces.start[visits]).astype(bool):
+        allowed = max(FEW_HEAVY, int(HEAVY_SHARE * period.sum() / HEAVY_WEIGHT))
+        limits[period] = np.sort(until_heavy[period])[allowed:].min(initial=np.inf)
+    return limits[pieces.is_visit.cumsum() - 1]
