@@ -1,5 +1,6 @@
 import pytest
 from hypothesis import settings
+from threadpoolctl import threadpool_limits
 
 from causalarena.environment import environment
 from causalarena.execution.connection import local_ray
@@ -9,6 +10,15 @@ from tests.helpers.study import Study
 
 settings.register_profile("seeded", derandomize=True, deadline=None, max_examples=40, database=None)
 settings.load_profile("seeded")
+
+
+@pytest.fixture(scope="session", autouse=True)
+def one_thread_of_linear_algebra():
+    """Each core has a process of tests already, and further threads would spin while they wait for one."""
+    import scipy.linalg  # noqa: F401  (only libraries that are loaded can be limited)
+
+    with threadpool_limits(1, "blas"):
+        yield
 
 
 @pytest.fixture

@@ -72,7 +72,12 @@ def test_an_estimator_is_not_blamed_for_its_scenarios_truth(flawed):
 
 
 def test_a_name_that_is_taken_and_data_that_nothing_simulates_fail(study):
-    source = "from toys import Draws, Mean\nclass A(Mean):\n    name = 'ppi'\nclass B(Mean):\n    name = 'b'\n"
+    source = (
+        "from toys import Draws, Mean\n"
+        "from causalarena_estimators.before_after import baselines\n"
+        "class A(baselines.Naive):\n    name = 'ppi'\n"
+        "class B(Mean):\n    name = 'b'\n"
+    )
     results = check(study.write("mine.py", source))
     assert failures(results) == [("ppi", "declarations"), ("b", "known-estimand")]
     assert "mine.A" in results.message[0]

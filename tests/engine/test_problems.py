@@ -134,7 +134,12 @@ def test_a_problems_options_are_options_of_the_command(study, capfd):
     assert not app([*command, "--plugins", str(plugins)], standalone_mode=False)
     assert pd.read_csv(io.StringIO(capfd.readouterr().out)).estimate[0] == pytest.approx(-3 * weights().weight.mean())
     app(["estimate", "--plugins", str(plugins), "--help"], standalone_mode=False)
-    assert re.findall(r"^  ([a-z-]+)  ", capfd.readouterr().out, re.M) == ["before-after", "measurements", "visits"]
+    assert re.findall(r"^  ([a-z-]+)  ", capfd.readouterr().out, re.M) == [
+        "before-after",
+        "measurements",
+        "point",
+        "visits",
+    ]
 
 
 @pytest.mark.parametrize(
